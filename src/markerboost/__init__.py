@@ -1,0 +1,49 @@
+"""Short marker-gene signatures for single-cell clusters, by boosting."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import datasets, get, pl, tl
+    from ._arrays.allboost import (
+        AllboostHistory,
+        CovarianceCache,
+        allboost,
+        compute_covariance_cache,
+    )
+    from .pl._paths import plot_boosting_coefficient_paths
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AllboostHistory",
+    "CovarianceCache",
+    "allboost",
+    "compute_covariance_cache",
+    "datasets",
+    "get",
+    "pl",
+    "plot_boosting_coefficient_paths",
+    "tl",
+]
+
+# Names load on first use: array users pay for no AnnData or plotting, and `--help` for nothing.
+_HOMES = {
+    "AllboostHistory": "._arrays.allboost",
+    "CovarianceCache": "._arrays.allboost",
+    "allboost": "._arrays.allboost",
+    "compute_covariance_cache": "._arrays.allboost",
+    "plot_boosting_coefficient_paths": ".pl._paths",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The solvers on plain arrays. Importing them loads neither scanpy nor matplotlib."""

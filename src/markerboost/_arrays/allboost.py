@@ -1,0 +1,185 @@
+"""Componentwise L2 boosting on arrays."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._inputs import boosting, options
+from .._inputs.matrix import take_matrix
+from .._matrix import Matrix
+from .._matrix.threads import serial_blas
+from .._solvers.boosting import Path, Target, boost
+from .._solvers.covariates import centred
+from .._solvers.design import Design
+from .._types import Floats, Ints
+
+
+class AllboostHistory:
+    """The steps of a fit.
+
+    Attributes
+    ----------
+    selection
+        Targets × steps: the feature picked, or -1 where nothing was left to choose.
+    """
+
+    def __init__(self, paths: Sequence[Path], start: Floats, stepno: int) -> None:
+        self._paths, self._start = paths, start.copy()
+        self.selection: Ints = np.full((len(paths), stepno), -1)
+        for row, path in zip(self.selection, paths, strict=True):
+            row[: len(path.picks)] = path.picks
+
+    @cached_property
+    def beta_path(self) -> Floats:
+        """Targets × steps × features: the coefficients after each step. Built on first use."""
+        stepno = self.selection.shape[1]
+        options.fits_in_memory("beta_path", stepno, *self._start.shape)
+        cube = np.repeat(self._start[:, None], stepno, axis=1)
+        for steps, path in zip(cube, self._paths, strict=True):
+            steps[:, path.genes] += path.after[np.minimum(np.arange(stepno), len(path.after) - 1)]
+        return cube
+
+
+class CovarianceCache:
+    """Inner products between the features of one matrix, for `allboost(covcache=...)`.
+
+    It knows its matrix by a checksum. `len(cache)` is the number of features it holds.
+    """
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._identity = matrix.shape, matrix.checksum()
+        self._columns: dict[int, Floats] = {}
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+@serial_blas()
+def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> CovarianceCache:
+    """Compute the inner products of all pairs of features at once, for `allboost(covcache=...)`.
+
+    This takes 8 bytes per pair, and pays only over many fits to one matrix with few features.
+    The cache serves both settings of `center`.
+    """
+    matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
+    options.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
+    cache = CovarianceCache(matrix)
+    cache._columns = Design(matrix).all_columns()
+    return cache
+
+
+@serial_blas()
+def allboost(
+    sourcemat: Any,
+    targetmat: Any,
+    *,
+    stepno: int = 20,
+    nu: float = 0.1,
+    csf: float = 0.9,
+    independent: bool = True,
+    center: bool = True,
+    mandatory_features: Any = None,
+    mandatory_ridge: Any = 0.0,
+    beta_init: Any = None,
+    covcache: CovarianceCache | None = None,
+    return_history: bool = False,
+    return_covcache: bool = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """Fit a sparse linear model to each target by componentwise L2 boosting.
+
+    Each step picks the feature that best explains the residual, and moves its coefficient a
+    fraction of the way to its least-squares value. Constant features are never picked.
+
+    Parameters
+    ----------
+    sourcemat
+        Cells × features, dense or sparse. It is never changed, and sparse is never densified.
+    targetmat
+        Cells × targets, or one value per cell.
+    stepno
+        Steps per target.
+    nu
+        The fraction, above 0 and at most 1, that every feature starts with.
+    csf
+        After a pick, the feature's fraction becomes `1 - (1 - nu) ** csf`. Below 1 this favours
+        new features, above 1 those already picked.
+    independent
+        Whether each target starts from `nu`. If not, the fractions carry over to the next target.
+    center
+        Fit as if each feature had mean 0, which amounts to an intercept.
+    mandatory_features
+        Integer positions of features that are refitted jointly before every step, and never
+        compete: one array for all targets, or a list with one per target.
+    mandatory_ridge
+        A ridge penalty on mandatory coefficients, relative to the feature's sum of squares:
+        one number, or one per feature.
+    beta_init
+        Targets × features coefficients to start from.
+    covcache
+        A cache from `return_covcache` or `compute_covariance_cache`. It grows as needed. One that
+        was made for another matrix, or before this one changed, is refused.
+    return_history, return_covcache
+        Whether to return the `AllboostHistory` and the `CovarianceCache` too.
+    n_jobs
+        Threads; all usable cores by default. The result does not depend on it.
+
+    Returns
+    -------
+    The targets × features coefficients, with one row for a single target. If more is asked for,
+    a tuple of them, then the history, then the cache.
+    """
+    settings = boosting.take_settings(stepno, nu, csf, independent)
+    center = options.flag("center", center)
+    matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
+    n_cells, n_features = matrix.shape
+    values = boosting.take_targets(targetmat, "targetmat", n_cells)
+    options.fits_in_memory("The coefficients", values.shape[1], n_features)
+    mandatory = boosting.take_mandatory(mandatory_features, values.shape[1], n_features)
+    ridge = boosting.take_ridge(mandatory_ridge, n_features)
+    start = boosting.take_start(beta_init, (values.shape[1], n_features))
+    if covcache is not None or return_covcache:
+        covcache = _take_cache(covcache, matrix)
+
+    design = Design(matrix, center=center)
+    design.cache = None if covcache is None else covcache._columns
+    if beta_init is not None:
+        values = values - (design.matrix if center else matrix).times(start.T)
+    norms = ((centred(values) if center else values) ** 2).sum(axis=0)
+    targets = []
+    for t, products in enumerate(design.correlate(values)):
+        # Without centring, a constant column may serve as a mandatory intercept.
+        fixed = mandatory[t][design.norms[mandatory[t]] > 0]
+        allowed = design.usable.copy()
+        allowed[fixed] = True
+        genes = np.flatnonzero(allowed)
+        targets.append(
+            Target(genes, products[genes], norms[t], fixed, ridge[fixed], start[t, fixed])
+        )
+    paths = boost(design, targets, settings, np.full(n_features, settings.nu))
+
+    betamat = start.copy()
+    for row, path in zip(betamat, paths, strict=True):
+        row[path.genes] += path.after[-1]
+    extras: list[Any] = [AllboostHistory(paths, start, stepno)] if return_history else []
+    extras += [covcache] if return_covcache else []
+    return (betamat, *extras) if extras else betamat
+
+
+def _take_cache(given: Any, matrix: Matrix) -> CovarianceCache:
+    if given is not None and not isinstance(given, CovarianceCache):
+        raise TypeError(
+            "covcache must come from compute_covariance_cache or return_covcache=True: "
+            f"a plain {type(given).__name__} cannot be checked against sourcemat."
+        )
+    fresh = CovarianceCache(matrix)
+    if given is None:
+        return fresh
+    if given._identity != fresh._identity:
+        raise ValueError(
+            "covcache was computed for another matrix, or sourcemat has changed since. "
+            "Compute a new cache."
+        )
+    return given

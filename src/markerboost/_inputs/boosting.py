@@ -1,0 +1,97 @@
+"""The arguments that are particular to boosting."""
+
+from typing import Any
+
+import numpy as np
+
+from .._solvers.boosting import Settings
+from .._solvers.candidates import Filters
+from .._types import Floats, Ints
+from . import options
+from .matrix import finite_array
+
+MAX_STEPS = 100_000
+_SIGNS = {"up": 1, "down": -1, "both": 0}
+
+
+def take_settings(
+    stepno: int, nu: float, csf: float, independent: bool, sign: int = 0, n_genes: int | None = None
+) -> Settings:
+    settings = Settings(
+        stepno=options.whole_number("stepno", stepno, least=1, most=MAX_STEPS),
+        nu=options.number("nu", nu, above=0, most=1),
+        csf=options.number("csf", csf, above=0),
+        independent=options.flag("independent", independent),
+        sign=sign,
+    )
+    if n_genes is None:
+        return settings
+    n_genes = options.whole_number("n_genes", n_genes, least=1)
+    # The floor ends a path that has converged with fewer genes; the step limit is a backstop.
+    stepno = min(int(20 * (n_genes + 5) / settings.nu), MAX_STEPS)
+    return settings._replace(stepno=stepno, n_genes=n_genes, floor=1e-10 * settings.nu)
+
+
+def take_targets(data: Any, name: str, n_cells: int) -> Floats:
+    """Cells × targets, from that or from one value per cell."""
+    targets = finite_array(data, name)
+    if targets.ndim not in (1, 2) or len(targets) != n_cells or targets.size == 0:
+        raise ValueError(
+            f"{name} must have one row for each of the {n_cells:,} cells and at least one column, "
+            f"not shape {targets.shape}."
+        )
+    return targets.reshape(n_cells, -1)
+
+
+def take_start(beta_init: Any, shape: tuple[int, int]) -> Floats:
+    if beta_init is None:
+        return np.zeros(shape)
+    start = np.atleast_2d(finite_array(beta_init, "beta_init"))
+    if start.shape != shape:
+        raise ValueError(f"beta_init must be targets × features, {shape}, not {start.shape}.")
+    return start
+
+
+def take_ridge(ridge: Any, n_features: int) -> Floats:
+    ridge = finite_array(ridge, "mandatory_ridge")
+    if ridge.shape not in ((), (n_features,)) or (ridge < 0).any():
+        raise ValueError(
+            f"mandatory_ridge must be one number or one per feature ({n_features:,}), none below 0."
+        )
+    return np.broadcast_to(ridge, n_features)
+
+
+def take_mandatory(features: Any, n_targets: int, n_features: int) -> list[Ints]:
+    """One array of positions per target."""
+    if isinstance(features, list | tuple) and any(np.ndim(entry) for entry in features):
+        if len(features) != n_targets:
+            raise ValueError(
+                f"mandatory_features lists {len(features)} arrays for {n_targets} targets."
+            )
+        return [_positions(entry, n_features) for entry in features]
+    return [_positions(features, n_features)] * n_targets
+
+
+def _positions(features: Any, n_features: int) -> Ints:
+    positions = np.asarray([] if features is None else features)
+    if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+        raise ValueError(
+            "mandatory_features must be a flat array of integer positions, or a list of one such "
+            f"array per target, not {positions.dtype} of shape {positions.shape}. "
+            "For a boolean mask, pass np.flatnonzero(mask)."
+        )
+    outside = positions[(positions < 0) | (positions >= n_features)]
+    if len(outside):
+        raise ValueError(
+            f"mandatory_features holds {outside[0]}, out of range for {n_features:,} features."
+        )
+    if len(np.unique(positions)) < len(positions):
+        raise ValueError("mandatory_features holds duplicate positions.")
+    return positions.astype(np.int64)
+
+
+def take_filters(direction: str, min_fraction: float, noise_level: float | None) -> Filters:
+    sign = _SIGNS[options.one_of("direction", direction, list(_SIGNS))]
+    if noise_level is not None:
+        noise_level = options.number("noise_level", noise_level, above=0, most=1)
+    return Filters(sign, options.number("min_fraction", min_fraction, least=0, most=1), noise_level)

@@ -1,0 +1,174 @@
+"""What `obs` and `obsm` say of the cells: groups, covariates and continuous targets."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from natsort import natsorted
+
+from .._solvers.covariates import Covariates
+from .._types import Array, Floats, Ints
+from . import options
+from .matrix import real_array
+
+MAX_GROUPS = 5000
+MAX_COVARIATE_LEVELS = 2000
+# Whole numbers with more distinct values than these are measurements, not codes.
+_MOST_GROUP_CODES, _MOST_COVARIATE_CODES = 1000, 200
+
+
+class Labels(NamedTuple):
+    names: list[str]
+    codes: Ints  # per cell, or -1 where the label is missing
+
+    @property
+    def sizes(self) -> Ints:
+        return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+
+    def find(self, wanted: Any, what: str = "group") -> list[int]:
+        return find_names(wanted, self.names, what)
+
+
+def label_name(label: Any) -> str:
+    """A label as text, the same for 0, 0.0 and "0"."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
+
+
+def find_names(wanted: Any, names: Sequence[str], what: str = "group") -> list[int]:
+    """The places of one or several labels among `names`, each once."""
+    places = {name: place for place, name in enumerate(names)}
+    wanted = [label_name(label) for label in options.as_list(wanted)]
+    if not wanted:
+        raise ValueError(f"The list of {what}s is empty.")
+    for name in wanted:
+        if name not in places:
+            raise options.unknown(name, names, what)
+    return [places[name] for name in dict.fromkeys(wanted)]
+
+
+def obs_column(adata: AnnData, name: Any) -> pd.Series:
+    if not isinstance(name, str | Real):
+        raise TypeError(f"Expected the name of a column of adata.obs, not a {type(name).__name__}.")
+    if name not in adata.obs.columns:
+        raise options.unknown(name, adata.obs.columns, "adata.obs column")
+    column = adata.obs[name]
+    if column.ndim > 1:
+        raise ValueError(f"adata.obs has {column.shape[1]} columns named {name!r}.")
+    return column
+
+
+def as_labels(column: pd.Series) -> Labels:
+    """Names in the order of the categories, or else in natural order."""
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, levels = (column.cat.codes, column.cat.categories) if categorical else column.factorize()
+    texts = [label_name(level) for level in levels]
+    names = list(dict.fromkeys(texts)) if categorical else natsorted(set(texts))
+    places = {name: place for place, name in enumerate(names)}
+    return Labels(names, np.array([*(places[text] for text in texts), -1])[np.asarray(codes)])
+
+
+def take_groups(adata: AnnData, groupby: str) -> Labels:
+    column = obs_column(adata, groupby)
+    if _is_measurement(column, _MOST_GROUP_CODES):
+        raise ValueError(
+            f"adata.obs[{groupby!r}] is continuous, with {column.nunique():,} distinct numbers. "
+            "For a continuous target use tl.programs. If these are labels, make the column "
+            "categorical."
+        )
+    labels = as_labels(column)
+    present = [name for name, size in zip(labels.names, labels.sizes, strict=True) if size]
+    if len(present) < 2:
+        found = f"only one group, {present[0]!r}" if present else "no labelled cell"
+        raise ValueError(f"adata.obs[{groupby!r}] has {found}. Markers need at least two groups.")
+    if len(present) > MAX_GROUPS:
+        raise ValueError(
+            f"adata.obs[{groupby!r}] has {len(present):,} groups; the limit is {MAX_GROUPS:,}."
+        )
+    return labels
+
+
+class CovariateTable(NamedTuple):
+    """Covariates for all cells, some perhaps missing."""
+
+    factors: dict[str, Ints]
+    numeric: dict[str, Floats]
+    cell_names: Sequence[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.factors, *self.numeric]
+
+    def of(self, rows: Ints) -> Covariates:
+        gaps = {name: codes[rows] < 0 for name, codes in self.factors.items()}
+        gaps |= {name: ~np.isfinite(values[rows]) for name, values in self.numeric.items()}
+        for name, gap in gaps.items():
+            if gap.any():
+                raise ValueError(
+                    f"The covariate {name!r} is missing or infinite in {gap.sum():,} cells, first "
+                    f"in {self.cell_names[rows[gap.argmax()]]!r}. Fill it in or drop those cells."
+                )
+        numeric = np.array([values[rows] for values in self.numeric.values()])
+        return Covariates(
+            [c[rows] for c in self.factors.values()], numeric.reshape(-1, len(rows)).T
+        )
+
+
+def take_covariates(adata: AnnData, names: Any) -> CovariateTable:
+    table = CovariateTable({}, {}, adata.obs_names)
+    for name in [] if names is None else options.as_list(names):
+        column = obs_column(adata, name)
+        if _is_measurement(column, _MOST_COVARIATE_CODES):
+            table.numeric[name] = _numbers(column)
+        else:
+            table.factors[name] = column.factorize()[0].astype(np.int64)
+    levels = {name: int(codes.max()) + 1 for name, codes in table.factors.items()}
+    if sum(levels.values()) > MAX_COVARIATE_LEVELS:
+        raise ValueError(
+            f"The covariates have too many levels ({levels}); "
+            f"the limit is {MAX_COVARIATE_LEVELS:,} in all."
+        )
+    return table
+
+
+def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
+    """The names of continuous targets, and their cells × targets values, some perhaps missing."""
+    columns: dict[str, Array] = {}
+    for name in options.as_list(targets):
+        if not isinstance(name, str):
+            raise TypeError("targets must name columns of adata.obs or entries of adata.obsm.")
+        if name in adata.obsm and name in adata.obs.columns:
+            raise ValueError(f"{name!r} is both in adata.obs and in adata.obsm. Rename one.")
+        if name in adata.obsm:
+            entry = adata.obsm[name]
+            values = real_array(entry, f"adata.obsm[{name!r}]").reshape(adata.n_obs, -1)
+            suffixes = getattr(entry, "columns", range(values.shape[1]))
+            columns |= {f"{name}_{s}": v for s, v in zip(suffixes, values.T, strict=True)}
+        elif name not in adata.obs.columns:
+            known = [*adata.obs.columns, *adata.obsm]
+            raise options.unknown(name, known, "adata.obs column or adata.obsm entry")
+        elif not pd.api.types.is_numeric_dtype(column := obs_column(adata, name)):
+            raise ValueError(f"adata.obs[{name!r}] is not numeric. For groups use tl.allboost.")
+        else:
+            columns[name] = _numbers(column)
+    if not columns:
+        raise ValueError("There are no targets.")
+    return list(columns), np.array(list(columns.values()), np.float64).T
+
+
+def _numbers(column: pd.Series) -> Floats:
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def _is_measurement(column: pd.Series, most_codes: int) -> bool:
+    column = column.infer_objects()
+    if column.dtype.kind not in "iuf":
+        return False
+    levels = _numbers(column.dropna().drop_duplicates())
+    # Codes are shared by many cells each; a few cells may still have a few codes.
+    most = min(most_codes, max(len(column) // 10, min(20, len(column) // 2)))
+    return len(levels) > most or not np.array_equal(levels, np.rint(levels))

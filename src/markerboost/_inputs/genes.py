@@ -1,0 +1,99 @@
+"""Genes by name and by mask. Everything behind this module works by position."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._types import Array, Bools, Ints
+from . import options
+from .cells import find_names
+
+
+def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
+    """The positions of one or several genes, each once."""
+    positions = []
+    for name in dict.fromkeys(options.as_list(wanted)):
+        if not isinstance(name, str):
+            raise TypeError(f"Genes are given by name, not as {name!r}.")
+        if name not in var.index:
+            raise options.unknown(name, var.index, "gene")
+        found = np.sort(var.index.get_indexer_for([name]))
+        if len(found) > 1:
+            raise ValueError(
+                f"The name {name!r} is ambiguous: it could mean the genes at positions "
+                f"{' and '.join(map(str, found))}. Call adata.var_names_make_unique() first."
+            )
+        positions.append(found[0])
+    return np.array(positions, np.int64)
+
+
+def match_genes(names: pd.Index, among: pd.Index) -> Ints:
+    """The position of each name among others, or -1. Repeated names pair up in order."""
+    if names.equals(among):
+        return np.arange(len(names))
+    if among.is_unique:
+        return among.get_indexer(names)
+    repeated = among.value_counts().loc[lambda counts: counts > 1]
+    here = names.value_counts().reindex(repeated.index).dropna()
+    for name in here.index[here != repeated[here.index]]:
+        raise ValueError(
+            f"The name {name!r} is ambiguous: it could mean the genes at positions "
+            f"{' and '.join(map(str, np.flatnonzero(among == name)))}. Make the names unique."
+        )
+
+    def numbered(index: pd.Index) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([index, index.to_series().groupby(level=0).cumcount()])
+
+    return numbered(among).get_indexer(numbered(names))
+
+
+def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
+    """Which genes of `var` may be chosen. A mask over `adata.var` also serves for `.raw`."""
+    if mask_var is None:
+        return np.ones(len(var), bool)
+    if isinstance(mask_var, str):
+        owner = next((table for table in (adata.var, var) if mask_var in table.columns), None)
+        if owner is None:
+            raise options.unknown(mask_var, {*var.columns, *adata.var.columns}, "adata.var column")
+        mask_var = owner[mask_var]
+    mask: Array = np.asarray(mask_var)
+    if mask.ndim != 1 or pd.api.types.infer_dtype(mask, skipna=False) != "boolean":
+        raise ValueError(
+            "mask_var must be True or False for each gene, or name such a column of adata.var. "
+            "For a list of genes, pass adata.var_names.isin(genes)."
+        )
+    if isinstance(mask_var, pd.Series) and pd.api.types.is_string_dtype(mask_var.index):
+        names = mask_var.index
+    elif len(mask) in (len(var), adata.n_vars):
+        names = adata.var_names if len(mask) == adata.n_vars else var.index
+    else:
+        raise ValueError(f"mask_var has {len(mask):,} entries for {len(var):,} genes.")
+    allowed = np.zeros(len(var) + 1, bool)
+    allowed[match_genes(names, var.index)[mask.astype(bool)]] = True
+    if not allowed[:-1].any():
+        raise ValueError("mask_var excludes every gene.")
+    return allowed[:-1]
+
+
+def take_mandatory_genes(
+    genes: Any, groups: Sequence[str], var: pd.DataFrame, allowed: Bools, most: int | None
+) -> list[Ints]:
+    """Positions per group, from one list for all groups or a dict of lists."""
+    if isinstance(genes, Mapping):
+        mandatory = [np.empty(0, np.int64)] * len(groups)
+        for group, own in genes.items():
+            mandatory[find_names([group], groups)[0]] = find_genes(own, var)
+    else:
+        mandatory = [find_genes([] if genes is None else genes, var)] * len(groups)
+    for group, positions in zip(groups, mandatory, strict=True):
+        if not allowed[positions].all():
+            barred = var.index[positions[~allowed[positions]]]
+            raise ValueError(f"mask_var excludes the mandatory genes {options.listing(barred)}.")
+        if most is not None and len(positions) > most:
+            raise ValueError(
+                f"n_genes is {most}, but {group!r} has {len(positions)} mandatory genes."
+            )
+    return mandatory

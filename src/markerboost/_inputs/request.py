@@ -1,0 +1,156 @@
+"""A call to a fitting function, as problems for a solver."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from anndata import AnnData
+from natsort import index_natsorted
+
+from .._solvers.signatures import Problem
+from .._types import Bools, Floats, Ints
+from . import cells, genes, options
+from .expression import Expression, take_expression
+
+_FEWEST_CELLS = 2
+
+
+class Part(NamedTuple):
+    """Targets that are fitted on the same cells."""
+
+    targets: list[int]
+    rows: Ints
+    labels: Ints | None = None  # per row
+    groups: list[int] = []  # the label of each target  # noqa: RUF012
+    values: Floats | None = None
+
+
+class Targets(NamedTuple):
+    """Groups or continuous targets. Arrays run over `names`."""
+
+    names: list[str]
+    reported: list[int]
+    n_cells: Ints
+    n_reference: Ints
+    n_left_out: Ints  # cells without a label or a value
+    skipped: dict[int, str]  # why a target is in no part
+    parts: list[Part]
+    params: dict[str, Any]
+    labels: cells.Labels | None = None
+
+
+class Request(NamedTuple):
+    targets: Targets
+    expression: Expression
+    covariates: cells.CovariateTable
+    allowed: Bools
+    mandatory: list[Ints]
+    params: dict[str, Any]
+
+    def problems(self) -> Iterator[tuple[list[int], Problem]]:
+        for part in self.targets.parts:
+            problem = Problem(
+                matrix=self.expression.matrix.take_rows(part.rows),
+                covariates=self.covariates.of(part.rows),
+                allowed=self.allowed,
+                signed=self.expression.scale == "signed",
+                mandatory=[self.mandatory[t] for t in part.targets],
+                labels=part.labels,
+                groups=part.groups,
+                values=part.values,
+            )
+            yield part.targets, problem
+
+
+def group_targets(
+    adata: AnnData, groupby: str, groups: Any, reference: Any, *, fit_all: bool
+) -> Targets:
+    """Each group against its reference. `fit_all` is for solvers in which groups interact."""
+    labels = cells.take_groups(adata, groupby)
+    names, sizes = labels.names, labels.sizes
+    rest = isinstance(reference, str) and reference == "rest"
+    against = [] if rest else labels.find(reference, "reference group")
+    if against and not sizes[against].any():
+        raise ValueError(f"The reference {reference!r} has no cells.")
+    eligible = [t for t in range(len(names)) if t not in against]
+    reported = eligible if groups is None else labels.find(groups)
+    for t in set(reported) & set(against):
+        raise ValueError(f"{names[t]!r} is both in groups and in the reference.")
+    if not reported:
+        raise ValueError("The reference holds every group, which leaves none to describe.")
+
+    skipped = {
+        t: "too few cells: one" if sizes[t] else "no cells"
+        for t in eligible
+        if sizes[t] < _FEWEST_CELLS
+    }
+    # By name, so that the order of the categories cannot change a result.
+    wanted = set(eligible if fit_all else reported) - set(skipped)
+    fitted = [t for t in index_natsorted(names) if t in wanted]
+    parts = []
+    if not rest:
+        in_reference = np.isin(labels.codes, against)
+        for t in fitted:
+            rows = np.flatnonzero(in_reference | (labels.codes == t))
+            parts.append(Part([t], rows, (labels.codes[rows] == t).astype(np.int64), [1]))
+    elif fitted:
+        rows, codes = np.flatnonzero(labels.codes >= 0), np.cumsum(sizes > 0) - 1
+        parts.append(Part(fitted, rows, codes[labels.codes[rows]], codes[fitted].tolist()))
+
+    n_reference = sizes.sum() - sizes if rest else np.full_like(sizes, sizes[against].sum())
+    n_left_out = np.full_like(sizes, adata.n_obs - sizes.sum())
+    params = {"groupby": groupby, "reference": "rest" if rest else [names[t] for t in against]}
+    return Targets(names, reported, sizes, n_reference, n_left_out, skipped, parts, params, labels)
+
+
+def continuous_targets(adata: AnnData, targets: Any, groups: Any, *, fit_all: bool) -> Targets:
+    """Each target on the cells in which it is finite."""
+    names, values = cells.take_values(adata, targets)
+    reported = (
+        list(range(len(names))) if groups is None else cells.find_names(groups, names, "target")
+    )
+    finite = np.isfinite(values)
+    sizes = finite.sum(axis=0)
+    skipped, by_cells = {}, {}
+    for t in range(len(names)) if fit_all else reported:
+        if sizes[t] < _FEWEST_CELLS:
+            skipped[t] = "too few cells with a value"
+        else:
+            by_cells.setdefault(finite[:, t].tobytes(), []).append(t)
+    parts = []
+    for own in by_cells.values():
+        rows = np.flatnonzero(finite[:, own[0]])
+        parts.append(Part(own, rows, values=values[rows[:, None], own]))
+    params = {"targets": options.as_list(targets)}
+    return Targets(names, reported, sizes, sizes * 0, adata.n_obs - sizes, skipped, parts, params)
+
+
+def take_request(
+    adata: AnnData,
+    targets: Targets,
+    *,
+    layer: str | None,
+    use_raw: bool,
+    normalize: bool | str,
+    mask_var: Any,
+    covariates: Any,
+    mandatory_genes: Any,
+    n_genes: int | None,
+    n_jobs: int | None,
+) -> Request:
+    table = cells.take_covariates(adata, covariates)
+    expression = take_expression(adata, layer, use_raw, normalize, n_jobs)
+    var = expression.var
+    n_labels = max(np.count_nonzero(targets.n_cells), len(targets.reported))
+    options.fits_in_memory("The coefficients of these groups", n_labels, len(var))
+    allowed = genes.take_mask(adata, mask_var, var)
+    mandatory = genes.take_mandatory_genes(mandatory_genes, targets.names, var, allowed, n_genes)
+    params = targets.params | {
+        "layer": layer,
+        "use_raw": bool(use_raw),
+        "normalize": expression.normalized,
+        "scale": expression.scale,
+        "mask_var": None if mask_var is None else allowed,
+        "covariates": table.names,
+    }
+    return Request(targets, expression, table, allowed, mandatory, params)

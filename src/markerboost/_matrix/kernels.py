@@ -1,0 +1,196 @@
+"""The loops over one block of rows. `read_row` alone knows how the values are stored."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from .._types import Array, Floats, Ints
+from .lanes import LANES, add_scaled
+
+# Counts below this share one logarithm per cell and count.
+_TABLE = 24
+# Rows that `add_grams` holds at once, so that a Gram matrix stays in cache while they are added.
+_TILE = 16
+
+
+class Block(NamedTuple):
+    """Some rows of a matrix, as views of its arrays, and how to read them.
+
+    Row `i` is `values[starts[i]:stops[i]]`. An empty array switches its option off.
+    """
+
+    values: Array
+    indices: Array  # unsigned column of each value; empty if dense
+    starts: Ints
+    stops: Ints
+    genes: Ints  # the stored columns to read
+    slots: Array  # int32 place in `genes` of each stored column, or -1; empty if all are read
+    scales: Floats  # per row: read log1p(scale * value)
+    offsets: Floats  # per gene: subtracted from its stored values
+
+
+@njit(nogil=True, cache=True)
+def _log_normalise(values: Floats, scale: float, table: Floats) -> None:
+    table[:] = -1.0
+    for k in range(len(values)):
+        value = values[k]
+        count = np.uint64(min(value, _TABLE - 1))
+        if count != value:
+            values[k] = math.log1p(value * scale)
+            continue
+        if table[count] < 0:
+            table[count] = math.log1p(value * scale)
+        values[k] = table[count]
+
+
+@njit(nogil=True, cache=True)
+def row_buffers(block: Block) -> tuple[Array, Floats]:
+    """Room for `read_row`: one spare entry for its writes ahead, then its table of logarithms."""
+    size = len(block.genes) + 1
+    return np.empty(size, np.uint32), np.empty(size + _TABLE)
+
+
+@njit(nogil=True, cache=True)
+def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
+    """Put row `i` into the buffers, and return its length. Zeros may be left out."""
+    stored = block.values[block.starts[i] : block.stops[i]]
+    indices = block.indices[block.starts[i] : block.stops[i]]
+    genes, slots, offsets = block.genes, block.slots, block.offsets
+    n = np.uint64(0)
+    # Writing every entry and advancing only past the wanted ones leaves no branch to mispredict.
+    if len(block.indices) == 0 and len(stored) > 0:
+        for j in range(len(genes)):
+            value = stored[np.uint64(genes[j])]
+            columns[n] = j
+            values[n] = value
+            n += np.uint64(value != 0)
+    elif len(slots) > 0:
+        for k in range(len(stored)):
+            slot = slots[indices[k]]
+            columns[n] = slot
+            values[n] = stored[k]
+            n += np.uint64(slot >= 0)
+    else:
+        for k in range(len(stored)):
+            columns[k] = indices[k]
+            values[k] = stored[k]
+        n = np.uint64(len(stored))
+    length = np.int64(n)
+    if len(block.scales) > 0:
+        _log_normalise(values[:length], block.scales[i], values[-_TABLE:])
+    if len(offsets) > 0:
+        for k in range(length):
+            values[k] -= offsets[columns[k]]
+    return length
+
+
+@njit(nogil=True, cache=True)
+def add_moments(
+    block: Block, order: Ints, bounds: Ints, sums: Floats, squares: Floats, counts: Array,
+    lows: Floats, highs: Floats,
+) -> None:  # fmt: skip
+    """Per run `order[bounds[r]:bounds[r + 1]]` of rows: sums, squares and non-zero counts.
+
+    `lows` and `highs` get the range of the stored values over all runs.
+    """
+    columns, values = row_buffers(block)
+    for run in range(len(bounds) - 1):
+        run_sums, run_squares, run_counts = sums[run], squares[run], counts[run]
+        for position in range(bounds[run], bounds[run + 1]):
+            for k in range(read_row(block, order[position], columns, values)):
+                j, value = columns[k], values[k]
+                run_sums[j] += value
+                run_squares[j] += value * value
+                run_counts[j] += value != 0
+                lows[j] = min(lows[j], value)
+                highs[j] = max(highs[j], value)
+
+
+@njit(nogil=True, cache=True)
+def add_products(block: Block, vectors: Floats, out: Floats) -> None:
+    """`out += block.T @ vectors`. The width of both is a multiple of `LANES`."""
+    columns, values = row_buffers(block)
+    width = out.shape[1]
+    for i in range(len(block.starts)):
+        for k in range(read_row(block, i, columns, values)):
+            at, value = np.int64(columns[k]) * width, values[k]
+            for lane in range(0, width, LANES):
+                add_scaled(out, at + lane, value, vectors, i * width + lane)
+
+
+@njit(nogil=True, cache=True)
+def add_grams(block: Block, members: Array, bounds: Ints, out: Floats) -> None:
+    """Add the Gram matrix of each column set `members[bounds[s]:bounds[s + 1]]` to its part of `out`.
+
+    A set of `m` columns takes `m` rows of `m` rounded up to a multiple of `LANES`.
+    """
+    columns, values = row_buffers(block)
+    tile = np.empty((_TILE, len(block.genes)))
+    picked = np.zeros(len(members) + LANES)
+    present = np.empty(len(members) + 1, np.uint32)
+    for first in range(0, len(block.starts), _TILE):
+        height = min(_TILE, len(block.starts) - first)
+        tile[:] = 0.0
+        for i in range(height):
+            for k in range(read_row(block, first + i, columns, values)):
+                tile[i, columns[k]] = values[k]
+        at = 0
+        for s in range(len(bounds) - 1):
+            own = members[bounds[s] : bounds[s + 1]]
+            width = -(-len(own) // LANES) * LANES
+            for i in range(height):
+                n = np.uint64(0)
+                for a in range(len(own)):
+                    value = tile[i, own[a]]
+                    picked[a] = value
+                    present[n] = a
+                    n += np.uint64(value != 0)
+                for k in range(np.int64(n)):
+                    row, value = at + np.int64(present[k]) * width, picked[present[k]]
+                    for lane in range(0, width, LANES):
+                        add_scaled(out, row + lane, value, picked, lane)
+            at += len(own) * width
+
+
+@njit(nogil=True, cache=True)
+def copy_rows(block: Block, data: Floats, indices: Array, indptr: Array) -> None:
+    """Fill the arrays of a CSR matrix."""
+    columns, values = row_buffers(block)
+    for i in range(len(block.starts)):
+        n = read_row(block, i, columns, values)
+        indptr[i + 1] = indptr[i] + n
+        row_data, row_indices = data[indptr[i] :], indices[indptr[i] :]
+        for k in range(n):
+            row_data[k] = values[k]
+            row_indices[k] = columns[k]
+
+
+@njit(nogil=True, cache=True, fastmath={"reassoc"})
+def row_totals(block: Block) -> Floats:
+    """The sum of each row as stored."""
+    totals = np.empty(len(block.starts))
+    for i in range(len(totals)):
+        stored = block.values[block.starts[i] : block.stops[i]]
+        total = 0.0
+        for k in range(len(stored)):
+            total += stored[k]
+        totals[i] = total
+    return totals
+
+
+@njit(nogil=True, cache=True)
+def checksum(block: Block, cells: Ints) -> np.uint64:
+    """A hash of the non-zero values and their places that adds over blocks, modulo 2**64."""
+    columns, values = row_buffers(block)
+    bits = values.view(np.uint64)
+    odd, half = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+    total = np.uint64(0)
+    for i in range(len(cells)):
+        for k in range(read_row(block, i, columns, values)):
+            mixed = (((np.uint64(cells[i]) << half) + columns[k]) * odd) ^ bits[k]
+            mixed = (mixed ^ (mixed >> half)) * odd
+            mixed = (mixed ^ (mixed >> half)) * odd
+            total += (mixed ^ (mixed >> half)) * np.uint64(values[k] != 0)
+    return total

@@ -1,0 +1,54 @@
+"""A small record of how the cells were labelled, to notice later changes to the labels."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._inputs.cells import Labels, as_labels, obs_column
+
+
+def record(adata: AnnData, labels: Labels) -> dict[str, Any]:
+    """The first cell of each group, and a checksum of the partition that ignores the names."""
+    codes, order = pd.factorize(labels.codes)
+    # Factorised codes rise by one wherever a new group first appears.
+    firsts = np.searchsorted(np.maximum.accumulate(codes), np.flatnonzero(order >= 0))
+    return {
+        "groups": np.array(labels.names, object)[order[order >= 0]],
+        "cells": adata.obs_names[firsts].to_numpy(object),
+        "rows": firsts,
+        "n_obs": adata.n_obs,
+        "checksum": zlib.crc32(codes.astype("<i4").tobytes()),
+    }
+
+
+def renames(adata: AnnData, groupby: str, then: dict[str, Any], key: str) -> dict[str, str]:
+    """The new names of groups that were renamed. Other changes to the labels are an error."""
+    if groupby not in adata.obs.columns:
+        return {}
+    labels = as_labels(obs_column(adata, groupby))
+    now = record(adata, labels)
+    if now["checksum"] == then["checksum"] and np.array_equal(now["cells"], then["cells"]):
+        return {a: b for a, b in zip(then["groups"], now["groups"], strict=True) if a != b}
+
+    # Cells may have been dropped or reordered, so long as those on record keep their labels.
+    names = np.array([*labels.names, None], object)[labels.codes]
+    on_record = adata.obs_names.isin(then["cells"])
+    found = set(zip(adata.obs_names[on_record], names[on_record], strict=True))
+    present = {cell for cell, _ in found}
+    recorded = list(zip(then["cells"], then["groups"], strict=True))
+    same_cells = now["n_obs"] == then["n_obs"] and np.array_equal(
+        adata.obs_names[then["rows"]], then["cells"]
+    )
+    if (
+        same_cells
+        or not set(now["groups"]) <= set(then["groups"])
+        or any(cell in present and (cell, group) not in found for cell, group in recorded)
+    ):
+        raise ValueError(
+            f"The result {key!r} is stale: the labels in adata.obs[{groupby!r}] have changed since "
+            "the fit. Fit again."
+        )
+    return {}

@@ -1,0 +1,112 @@
+"""Writing a result to an AnnData, and reading it back."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._inputs import options
+from .._inputs.cells import find_names
+from .._inputs.expression import check_anndata
+from .._inputs.genes import match_genes
+from .._inputs.request import Request
+from . import labelling
+
+FORMAT_VERSION = 1
+
+
+class Result(NamedTuple):
+    """A stored result, with its groups under the names that they have now."""
+
+    key: str
+    params: Mapping[str, Any]
+    groups: list[str]
+    stored: Mapping[str, Any]
+    renames: dict[str, str]
+
+    def select(self, groups: Any) -> list[str]:
+        if groups is None:
+            return self.groups
+        return [self.groups[place] for place in find_names(groups, self.groups)]
+
+    def table(self, name: str, groups: Any = None) -> pd.DataFrame:
+        """A copy of a table, for all groups or for some in the order given."""
+        table = self.stored[name].copy()
+        if self.renames:
+            table["group"] = [self.renames.get(group, group) for group in table["group"]]
+        if groups is not None:
+            places = pd.Index(self.select(groups)).get_indexer(table["group"])
+            table = table.iloc[np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]]
+        return table.reset_index(drop=True)
+
+
+def check_key(adata: AnnData, key: Any) -> None:
+    """Refuse a key that could not be saved, or that holds something else than a result."""
+    check_anndata(adata)
+    if not isinstance(key, str) or not key.strip(".") or key[0] == "." or set(key) & set("/\\\0"):
+        raise ValueError(
+            f"key_added must be a name without '/' that does not start with '.', not {key!r}: "
+            "the AnnData could not be saved."
+        )
+    if not _is_result(adata.uns.get(key)) and (key in adata.uns or key in adata.varm):
+        slot = "uns" if key in adata.uns else "varm"
+        raise ValueError(
+            f"adata.{slot}[{key!r}] holds something that markerboost did not write. "
+            "Choose another key_added, or delete it."
+        )
+
+
+def write(
+    adata: AnnData, key: str, request: Request, params: dict[str, Any],
+    tables: dict[str, pd.DataFrame],
+) -> None:  # fmt: skip
+    groups, markers = tables["summary"]["group"].to_numpy(object), tables["markers"]
+    # `.raw` may hold genes that `var` lacks.
+    rows = np.full(len(request.expression.var) + 1, -1)
+    rows[match_genes(adata.var_names, request.expression.var.index)] = np.arange(adata.n_vars)
+    rows, columns = rows[markers["position"]], pd.Index(groups).get_indexer(markers["group"])
+    coefficients = np.zeros((adata.n_vars, len(groups)))
+    coefficients[rows[rows >= 0], columns[rows >= 0]] = markers["coefficient"].to_numpy()[rows >= 0]
+
+    entry = {
+        "format_version": FORMAT_VERSION,
+        "params": {name: _storable(value) for name, value in (request.params | params).items()},
+        "groups": groups.copy(),
+        **tables,
+    }
+    if request.targets.labels is not None:
+        entry["labelling"] = labelling.record(adata, request.targets.labels)
+    adata.varm[key] = coefficients
+    adata.uns[key] = entry
+
+
+def read(adata: AnnData, key: str) -> Result:
+    check_anndata(adata)
+    if not _is_result(adata.uns.get(key)):
+        known = [name for name, entry in adata.uns.items() if _is_result(entry)]
+        error = options.unknown(key, known, "markerboost result")
+        raise error if known else type(error)(f"{error} Run mb.tl.allboost first.")
+    entry = adata.uns[key]
+    if entry["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"The result {key!r} has format {entry['format_version']}, which is newer than this "
+            f"markerboost can read ({FORMAT_VERSION}). Upgrade markerboost."
+        )
+    renames = {}
+    if "labelling" in entry:
+        renames = labelling.renames(adata, entry["params"]["groupby"], entry["labelling"], key)
+    # A group that had no cells gives way to one that has since taken its name.
+    taken = set(renames.values()) - set(renames)
+    renames |= {group: f"{group} (unused)" for group in entry["groups"] if group in taken}
+    groups = [renames.get(group, str(group)) for group in entry["groups"]]
+    return Result(key, entry["params"], groups, entry, renames)
+
+
+def _is_result(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and "format_version" in entry
+
+
+def _storable(value: Any) -> Any:
+    return np.array([str(item) for item in value], object) if isinstance(value, list) else value

@@ -1,0 +1,63 @@
+"""Guess the picks, fetch their whole Gram columns, and replay until no pick lacks its column.
+
+Each round gets at least one step further and usually many. The cost is one column per distinct
+gene picked, whatever the length of the path.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._matrix.threads import map_threads
+from ..._types import Floats
+from ..design import Design
+from .steps import Path, Settings, Target, take_steps
+
+# Independent targets go in batches whose columns should stay below this many values.
+_VALUES_PER_BATCH = 2**26
+
+
+def boost_fetching(
+    design: Design, targets: Sequence[Target], settings: Settings, rates: Floats
+) -> list[Path]:
+    size = len(targets) + 1
+    if settings.independent:
+        picks = min(settings.stepno, settings.n_genes or settings.stepno)
+        size = _VALUES_PER_BATCH // (picks * int(design.usable.sum()) + 1) + 1
+    batches = (targets[start : start + size] for start in range(0, len(targets), size))
+    return [path for batch in batches for path in _boost_batch(design, batch, settings, rates)]
+
+
+def _boost_batch(
+    design: Design, targets: Sequence[Target], settings: Settings, rates: Floats
+) -> list[Path]:
+    onto = np.unique(np.concatenate([target.genes for target in targets]))
+    gram = np.empty((0, len(onto)))
+    rows = np.full(len(design.norms), -1)
+    first_rates = rates.copy()
+
+    def replay(t: int) -> Path:
+        genes = targets[t].genes
+        own_rates, places = rates[genes], np.searchsorted(onto, genes)
+        path = take_steps(
+            targets[t], settings, design.norms[genes], gram, rows[genes], places, own_rates
+        )
+        if not settings.independent:
+            rates[genes] = own_rates
+        return path
+
+    paths: dict[int, Path] = {}
+    pending = list(range(len(targets)))
+    missing = np.unique(np.concatenate([target.mandatory for target in targets]))
+    while pending:
+        if len(missing):
+            rows[missing] = len(gram) + np.arange(len(missing))
+            gram = np.vstack([gram, design.columns(missing, onto)])
+        rates[:] = first_rates
+        n_jobs = design.matrix.n_jobs if settings.independent else 1
+        paths.update(zip(pending, map_threads(replay, pending, n_jobs), strict=True))
+        picked = np.unique(np.concatenate([paths[t].genes for t in pending]))
+        missing = picked[rows[picked] < 0]
+        if settings.independent or not len(missing):
+            pending = [t for t in pending if (rows[paths[t].genes] < 0).any()]
+    return [paths[t] for t in range(len(targets))]

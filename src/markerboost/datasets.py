@@ -1,0 +1,154 @@
+"""Simulated data with known markers."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from ._inputs import options
+from ._matrix.threads import map_threads
+from ._types import Floats, Ints
+
+_TYPES_PER_LINEAGE = 3
+_CELLS_PER_BLOCK = 1000
+_DEPTH_SPREAD = 0.35
+# Each cell takes one of a few states. Genes that vary over them are correlated and overdispersed.
+_N_STATES, _STATE_SPREAD = 4, 0.25
+
+
+def simulate(
+    n_cells: int = 2000,
+    n_genes: int = 2000,
+    n_groups: int = 8,
+    *,
+    n_markers: int = 10,
+    n_donors: int = 4,
+    genes_per_cell: int | None = None,
+    fold_change: float = 12.0,
+    donor_effect: float = 0.2,
+    rng: int | np.random.Generator | None = 0,
+) -> AnnData:
+    """Simulate droplet-like counts with uneven, nested cell types, donors and known markers.
+
+    Types come in lineages of three. Each type has its own markers, and so has each lineage.
+    All other genes have the same expected share of a cell's counts in every type, but for the
+    share that the markers take.
+
+    Parameters
+    ----------
+    n_cells, n_genes, n_groups
+        The size of the data, and the number of types. The largest type has about ten times the
+        cells of the smallest.
+    n_markers
+        Markers per type and per lineage.
+    n_donors
+        Donors, assigned to cells at random.
+    genes_per_cell
+        The mean number of genes detected in a cell, roughly. By default a fifth of the genes,
+        up to 1,800.
+    fold_change
+        How much higher a typical marker is in its type. 1 plants nothing.
+    donor_effect
+        The standard deviation of the log fold change that a donor has on each gene.
+    rng
+        A seed or a generator.
+
+    Returns
+    -------
+    Counts as float32 CSR in `X`; `cell_type`, `lineage` and `donor` in `obs`; and in
+    `var["marker_of"]` and `var["lineage_marker_of"]` what each gene marks, or a missing value.
+    """
+    for name, value in [
+        ("n_cells", n_cells), ("n_genes", n_genes), ("n_groups", n_groups), ("n_donors", n_donors)
+    ]:  # fmt: skip
+        options.whole_number(name, value, least=1)
+    options.whole_number("n_markers", n_markers, least=0)
+    options.number("fold_change", fold_change, least=1)
+    options.number("donor_effect", donor_effect, least=0)
+    detected = min(1800, n_genes / 5) if genes_per_cell is None else genes_per_cell
+    options.number("genes_per_cell", detected, above=0, most=0.9 * n_genes)
+    lineage_of = np.arange(n_groups) // _TYPES_PER_LINEAGE
+    n_lineages = int(lineage_of[-1]) + 1
+    n_planted = (n_groups + n_lineages) * n_markers
+    if n_planted > n_genes:
+        raise ValueError(
+            f"{n_groups} types in {n_lineages} lineages with {n_markers} markers each need "
+            f"{n_planted} genes, but n_genes is {n_genes}. Lower n_markers."
+        )
+    if n_cells < n_groups:
+        raise ValueError(f"{n_cells} cells cannot hold {n_groups} types.")
+
+    random = np.random.default_rng(rng)
+    types = _uneven_labels(n_cells, n_groups, random)
+    donors = random.integers(n_donors, size=n_cells)
+    states = random.integers(_N_STATES, size=n_cells)
+    depths = random.lognormal(-(_DEPTH_SPREAD**2) / 2, _DEPTH_SPREAD, n_cells)
+
+    base = _scaled_to_detect(random.lognormal(0, 1.8, n_genes), detected)
+    planted = random.permutation(n_genes)[:n_planted].reshape(n_groups + n_lineages, n_markers)
+    base[planted] = random.lognormal(np.log(0.12), 0.5, planted.shape)
+    folds = fold_change ** random.uniform(0.75, 1.25, planted.shape)
+    by_donor = random.lognormal(0, donor_effect, (n_donors, n_genes))
+    by_state = random.lognormal(0, _STATE_SPREAD, (_N_STATES, n_genes))
+    background = base * by_donor[:, None] * by_state  # donors × states × genes
+
+    def draw(job: tuple[Ints, np.random.Generator]) -> sparse.csr_matrix:
+        cells, random = job
+        rates = background[donors[cells], states[cells]]
+        for owner in (types[cells], n_groups + lineage_of[types[cells]]):
+            rates[np.arange(len(cells))[:, None], planted[owner]] *= folds[owner]
+        rates *= depths[cells, None]
+        return _poisson(rates, random)
+
+    blocks = np.array_split(np.arange(n_cells), -(-n_cells // _CELLS_PER_BLOCK))
+    jobs = list(zip(blocks, random.spawn(len(blocks)), strict=True))
+    counts = sparse.vstack(list(map_threads(draw, jobs, options.n_jobs(None))), format="csr")
+
+    owners = np.full(n_genes, -1)
+    owners[planted] = np.arange(len(planted))[:, None]
+    obs = {
+        "cell_type": _named("type", types, n_groups),
+        "lineage": _named("lineage", lineage_of[types], n_lineages),
+        "donor": _named("donor", donors, n_donors),
+    }
+    var = {
+        "marker_of": _named("type", np.where(owners < n_groups, owners, -1), n_groups),
+        "lineage_marker_of": _named("lineage", np.maximum(owners - n_groups, -1), n_lineages),
+    }
+    return AnnData(
+        counts,
+        obs=pd.DataFrame(obs, index=[f"cell_{i}" for i in range(n_cells)]),
+        var=pd.DataFrame(var, index=[f"gene_{j}" for j in range(n_genes)]),
+    )
+
+
+def _uneven_labels(n_cells: int, n_groups: int, random: np.random.Generator) -> Ints:
+    shares = random.permutation(np.geomspace(1, 10, n_groups))
+    sizes = 1 + random.multinomial(n_cells - n_groups, shares / shares.sum())
+    return random.permutation(np.repeat(np.arange(n_groups), sizes))
+
+
+def _scaled_to_detect(rates: Floats, detected: float) -> Floats:
+    """Poisson rates in the same proportions, at which `detected` genes are expected above zero."""
+    for _ in range(100):
+        rates = rates * detected / -np.expm1(-rates).sum()
+    return rates
+
+
+def _poisson(rates: Floats, random: np.random.Generator) -> sparse.csr_matrix:
+    """Counts of a Poisson process: one uniform number settles the many zeros.
+
+    The first event comes after an exponential wait, and what is left of the rate brings the rest.
+    """
+    uniform = random.random(rates.shape, dtype=np.float32)
+    # The wait, -log(1 - u), is at least u.
+    places = np.flatnonzero(uniform < rates)
+    left = rates.ravel()[places] + np.log1p(-uniform.ravel()[places])
+    places, left = places[left > 0], left[left > 0]
+    indptr = np.searchsorted(places, np.arange(len(rates) + 1) * rates.shape[1])
+    counts = (1 + random.poisson(left)).astype(np.float32)
+    return sparse.csr_matrix((counts, places % rates.shape[1], indptr), shape=rates.shape)
+
+
+def _named(prefix: str, codes: Ints, n_levels: int) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, [f"{prefix}_{k}" for k in range(n_levels)])

@@ -1,0 +1,5 @@
+"""Plots of stored results. They read through `get`."""
+
+from ._paths import paths
+
+__all__ = ["paths"]

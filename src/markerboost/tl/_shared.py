@@ -1,0 +1,82 @@
+"""The route that every fitting function takes, and the text on the keywords they share."""
+
+from collections.abc import Callable
+from inspect import cleandoc
+from typing import Any, TypeVar
+
+from anndata import AnnData
+
+from .. import _results
+from .._inputs import options
+from .._inputs.request import Request
+from .._matrix.threads import serial_blas
+from .._solvers.boosting import CollinearError
+from .._solvers.candidates import Filters
+from .._solvers.signatures import Signature, Solver, find_signatures
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_DOCS = {
+    "filters": """\
+mandatory_genes
+    Names of genes that are always in the model, without a penalty: a list for all groups, or a
+    dict of lists by group. The other genes are chosen for what they add to these.
+direction
+    `"up"` admits only genes that are higher in the group, with positive coefficients, `"down"`
+    only lower ones, and `"both"` any.
+min_fraction
+    A gene must be detected in this fraction of the group's cells, or of the reference's if it is
+    lower in the group. Off for data with negative values.
+noise_level
+    A bound on the chance that a group with no real marker gets any gene. `None` admits all.""",
+    "groups": """\
+groups
+    The groups to report; all by default. Their signatures are the same either way.
+reference
+    What each group is compared with: `"rest"`, or one or several groups.""",
+    "data": """\
+layer, use_raw
+    Fit a layer, or `.raw`, in place of `adata.X`.
+normalize
+    Whether to fit `log1p` of counts per 10,000, computed on the fly. `"auto"` does so if the
+    matrix holds counts.
+mask_var
+    The genes that may be chosen: booleans, or the name of such a column of `var`.
+covariates
+    Columns of `obs` to adjust for, such as a batch. They never appear as markers.
+key_added
+    The key in `adata.uns` and `adata.varm`.
+copy
+    Return a changed copy, and leave `adata` as it is.
+n_jobs
+    Threads; all usable cores by default. The result does not depend on it.""",
+}
+
+
+def shared_docs(function: F) -> F:
+    """Fill the `{filters}`, `{groups}` and `{data}` lines of a docstring."""
+    function.__doc__ = cleandoc(function.__doc__ or "").format(**_DOCS)
+    return function
+
+
+@serial_blas()
+def fit_and_store(
+    adata: AnnData, request: Request, filters: Filters, solver: Solver, params: dict[str, Any],
+    key: str, copy: bool,
+) -> AnnData | None:  # fmt: skip
+    copy = options.flag("copy", copy)
+    signatures: dict[int, Signature] = {}
+    try:
+        for targets, problem in request.problems():
+            signatures.update(zip(targets, find_signatures(problem, filters, solver), strict=True))
+    except CollinearError as error:
+        names = options.listing(request.expression.var.index[error.genes])
+        raise ValueError(
+            f"The mandatory genes {names} are collinear, or nearly so. Drop one of them."
+        ) from None
+    tables = _results.tabulate(request, signatures)
+    if copy:
+        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    params = params | {"min_fraction": filters.min_fraction, "noise_level": filters.noise_level}
+    _results.write(adata, key, request, params, tables)
+    return adata if copy else None

@@ -25,14 +25,14 @@ def simulate(
     n_donors: int = 4,
     genes_per_cell: int | None = None,
     fold_change: float = 12.0,
+    type_effect: float = 0.15,
     donor_effect: float = 0.2,
     rng: int | np.random.Generator | None = 0,
 ) -> AnnData:
     """Simulate droplet-like counts with uneven, nested cell types, donors and known markers.
 
     Types come in lineages of three. Each type has its own markers, and so has each lineage.
-    All other genes have the same expected share of a cell's counts in every type, but for the
-    share that the markers take.
+    As in real tissue, many other genes also differ a little between types.
 
     Parameters
     ----------
@@ -47,9 +47,11 @@ def simulate(
         The mean number of genes detected in a cell, roughly. By default a fifth of the genes,
         up to 1,800.
     fold_change
-        How much higher a typical marker is in its type. 1 plants nothing.
-    donor_effect
-        The standard deviation of the log fold change that a donor has on each gene.
+        How much higher a typical marker is in its type.
+    type_effect, donor_effect
+        The standard deviation of the log fold change that a type, or a donor, has on every gene.
+        With `type_effect=0` the planted markers are the only differences between types, and with
+        `fold_change=1` as well there are none.
     rng
         A seed or a generator.
 
@@ -64,6 +66,7 @@ def simulate(
         options.whole_number(name, value, least=1)
     options.whole_number("n_markers", n_markers, least=0)
     options.number("fold_change", fold_change, least=1)
+    options.number("type_effect", type_effect, least=0)
     options.number("donor_effect", donor_effect, least=0)
     detected = min(1800, n_genes / 5) if genes_per_cell is None else genes_per_cell
     options.number("genes_per_cell", detected, above=0, most=0.9 * n_genes)
@@ -88,6 +91,10 @@ def simulate(
     planted = random.permutation(n_genes)[:n_planted].reshape(n_groups + n_lineages, n_markers)
     base[planted] = random.lognormal(np.log(0.12), 0.5, planted.shape)
     folds = fold_change ** random.uniform(0.75, 1.25, planted.shape)
+    by_type = random.lognormal(0, type_effect, (n_groups, n_genes))
+    for group, lineage in enumerate(lineage_of):
+        for owner in (group, n_groups + lineage):
+            by_type[group, planted[owner]] *= folds[owner]
     by_donor = random.lognormal(0, donor_effect, (n_donors, n_genes))
     by_state = random.lognormal(0, _STATE_SPREAD, (_N_STATES, n_genes))
     background = base * by_donor[:, None] * by_state  # donors × states × genes
@@ -95,8 +102,7 @@ def simulate(
     def draw(job: tuple[Ints, np.random.Generator]) -> sparse.csr_matrix:
         cells, random = job
         rates = background[donors[cells], states[cells]]
-        for owner in (types[cells], n_groups + lineage_of[types[cells]]):
-            rates[np.arange(len(cells))[:, None], planted[owner]] *= folds[owner]
+        rates *= by_type[types[cells]]
         rates *= depths[cells, None]
         return _poisson(rates, random)
 

@@ -10,8 +10,8 @@ from .._inputs import boosting, options
 from .._inputs.matrix import take_matrix
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
-from .._solvers.boosting import Path, Target, boost
-from .._solvers.covariates import centred
+from .._solvers.boosting import Path, boost
+from .._solvers.candidates import Filters, Screen, Target
 from .._solvers.design import Design
 from .._types import Floats, Ints
 
@@ -25,11 +25,15 @@ class AllboostHistory:
         Targets × steps: the feature picked, or -1 where nothing was left to choose.
     """
 
-    def __init__(self, paths: Sequence[Path], start: Floats, stepno: int) -> None:
-        self._paths, self._start = paths, start.copy()
+    def __init__(
+        self, targets: Sequence[Target], paths: Sequence[Path], start: Floats, stepno: int
+    ) -> None:
         self.selection: Ints = np.full((len(paths), stepno), -1)
-        for row, path in zip(self.selection, paths, strict=True):
-            row[: len(path.picks)] = path.picks
+        self._start, self._moves = start.copy(), []
+        for row, target, path in zip(self.selection, targets, paths, strict=True):
+            picks = path.picks[path.picks >= 0]
+            row[: len(picks)] = target.genes[picks]
+            self._moves.append((target.genes[path.members], path.after))
 
     @cached_property
     def beta_path(self) -> Floats:
@@ -37,8 +41,8 @@ class AllboostHistory:
         stepno = self.selection.shape[1]
         options.fits_in_memory("beta_path", stepno, *self._start.shape)
         cube = np.repeat(self._start[:, None], stepno, axis=1)
-        for steps, path in zip(cube, self._paths, strict=True):
-            steps[:, path.genes] += path.after[np.minimum(np.arange(stepno), len(path.after) - 1)]
+        for steps, (genes, moves) in zip(cube, self._moves, strict=True):
+            steps[:, genes] += moves[np.minimum(np.arange(stepno), len(moves) - 1)]
         return cube
 
 
@@ -147,23 +151,18 @@ def allboost(
     design.cache = None if covcache is None else covcache._columns
     if beta_init is not None:
         values = values - (design.matrix if center else matrix).times(start.T)
-    norms = ((centred(values) if center else values) ** 2).sum(axis=0)
+    screen = Screen(design, design.usable, Filters())
     targets = []
     for t, products in enumerate(design.correlate(values)):
-        # Without centring, a constant column may serve as a mandatory intercept.
-        fixed = mandatory[t][design.norms[mandatory[t]] > 0]
-        allowed = design.usable.copy()
-        allowed[fixed] = True
-        genes = np.flatnonzero(allowed)
-        targets.append(
-            Target(genes, products[genes], norms[t], fixed, ridge[fixed], start[t, fixed])
-        )
+        target = screen.vector(values[:, t], products, mandatory[t])
+        fixed = target.genes[target.mandatory]
+        targets.append(target._replace(ridge=ridge[fixed], start=start[t, fixed]))
     paths = boost(design, targets, settings, np.full(n_features, settings.nu))
 
     betamat = start.copy()
-    for row, path in zip(betamat, paths, strict=True):
-        row[path.genes] += path.after[-1]
-    extras: list[Any] = [AllboostHistory(paths, start, stepno)] if return_history else []
+    for row, target, path in zip(betamat, targets, paths, strict=True):
+        row[target.genes[path.members]] += path.after[-1]
+    extras: list[Any] = [AllboostHistory(targets, paths, start, stepno)] if return_history else []
     extras += [covcache] if return_covcache else []
     return (betamat, *extras) if extras else betamat
 

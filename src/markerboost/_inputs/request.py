@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 from natsort import index_natsorted
 
+from .._solvers.candidates import Filters
 from .._solvers.signatures import Problem
 from .._types import Bools, Floats, Ints
 from . import cells, genes, options
@@ -47,13 +48,16 @@ class Request(NamedTuple):
     mandatory: list[Ints]
     params: dict[str, Any]
 
-    def problems(self) -> Iterator[tuple[list[int], Problem]]:
+    def problems(self, filters: Filters) -> Iterator[tuple[list[int], Problem]]:
+        if self.expression.scale == "signed":
+            # Zero no longer means undetected.
+            filters = filters._replace(min_fraction=0.0)
         for part in self.targets.parts:
             problem = Problem(
                 matrix=self.expression.matrix.take_rows(part.rows),
                 covariates=self.covariates.of(part.rows),
                 allowed=self.allowed,
-                signed=self.expression.scale == "signed",
+                filters=filters,
                 mandatory=[self.mandatory[t] for t in part.targets],
                 labels=part.labels,
                 groups=part.groups,

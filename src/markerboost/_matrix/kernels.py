@@ -7,7 +7,9 @@ import numpy as np
 from numba import njit
 
 from .._types import Array, Floats, Ints
-from .lanes import LANES, add_scaled
+from .lanes import LANES, add_scaled, tally
+
+# `_nrt=False` on what is called once a row: counting references would cost more than a short row.
 
 # Counts below this share one logarithm per cell and count.
 _TABLE = 24
@@ -26,12 +28,13 @@ class Block(NamedTuple):
     starts: Ints
     stops: Ints
     genes: Ints  # the stored columns to read
-    slots: Array  # int32 place in `genes` of each stored column, or -1; empty if all are read
+    wanted: Array  # uint8 per stored column: whether it is among `genes`; empty if all are read
+    slots: Array  # uint32 per stored column: its place in `genes`
     scales: Floats  # per row: read log1p(scale * value)
     offsets: Floats  # per gene: subtracted from its stored values
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, _nrt=False)
 def _log_normalise(values: Floats, scale: float, table: Floats) -> None:
     table[:] = -1.0
     for k in range(len(values)):
@@ -52,12 +55,12 @@ def row_buffers(block: Block) -> tuple[Array, Floats]:
     return np.empty(size, np.uint32), np.empty(size + _TABLE)
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, _nrt=False)
 def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
     """Put row `i` into the buffers, and return its length. Zeros may be left out."""
     stored = block.values[block.starts[i] : block.stops[i]]
     indices = block.indices[block.starts[i] : block.stops[i]]
-    genes, slots, offsets = block.genes, block.slots, block.offsets
+    genes, wanted, slots, offsets = block.genes, block.wanted, block.slots, block.offsets
     n = np.uint64(0)
     # Writing every entry and advancing only past the wanted ones leaves no branch to mispredict.
     if len(block.indices) == 0 and len(stored) > 0:
@@ -66,12 +69,13 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
             columns[n] = j
             values[n] = value
             n += np.uint64(value != 0)
-    elif len(slots) > 0:
+    elif len(wanted) > 0:
         for k in range(len(stored)):
-            slot = slots[indices[k]]
-            columns[n] = slot
-            values[n] = stored[k]
-            n += np.uint64(slot >= 0)
+            index = indices[k]
+            columns[n], values[n] = index, stored[k]
+            n += wanted[index]
+        for k in range(np.int64(n)):
+            columns[k] = slots[columns[k]]
     else:
         for k in range(len(stored)):
             columns[k] = indices[k]
@@ -87,37 +91,69 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
 
 
 @njit(nogil=True, cache=True)
-def add_moments(
-    block: Block, order: Ints, bounds: Ints, sums: Floats, squares: Floats, counts: Array,
-    lows: Floats, highs: Floats,
+def fill_moments(
+    block: Block, order: Ints, bounds: Ints, tallies: Floats,
+    sums: Floats, squares: Floats, counts: Array, lows: Floats, highs: Floats,
 ) -> None:  # fmt: skip
     """Per run `order[bounds[r]:bounds[r + 1]]` of rows: sums, squares and non-zero counts.
 
-    `lows` and `highs` get the range of the stored values over all runs.
+    `lows` and `highs` get the range of the non-zero values over all runs. `tallies` is zeroed room
+    of genes × `LANES`.
     """
     columns, values = row_buffers(block)
+    for j in range(len(tallies)):
+        tallies[j, 3] = tallies[j, 4] = -np.inf
     for run in range(len(bounds) - 1):
-        run_sums, run_squares, run_counts = sums[run], squares[run], counts[run]
         for position in range(bounds[run], bounds[run + 1]):
             for k in range(read_row(block, order[position], columns, values)):
-                j, value = columns[k], values[k]
-                run_sums[j] += value
-                run_squares[j] += value * value
-                run_counts[j] += value != 0
-                lows[j] = min(lows[j], value)
-                highs[j] = max(highs[j], value)
+                if values[k] != 0:
+                    tally(tallies, np.int64(columns[k]) * LANES, values[k])
+        for j in range(len(tallies)):
+            sums[run, j], squares[run, j], counts[run, j] = (
+                tallies[j, 0],
+                tallies[j, 1],
+                tallies[j, 2],
+            )
+            tallies[j, 0] = tallies[j, 1] = tallies[j, 2] = 0.0
+    for j in range(len(tallies)):
+        lows[j], highs[j] = -tallies[j, 4], tallies[j, 3]
+
+
+@njit(nogil=True, cache=True, _nrt=False)
+def _add_outer(columns: Array, values: Floats, n: int, vector: Floats, out: Floats) -> None:
+    width = len(vector)
+    for k in range(n):
+        at, value = np.int64(columns[k]) * width, values[k]
+        for lane in range(0, width, LANES):
+            add_scaled(out, at + lane, value, vector, lane)
 
 
 @njit(nogil=True, cache=True)
 def add_products(block: Block, vectors: Floats, out: Floats) -> None:
     """`out += block.T @ vectors`. The width of both is a multiple of `LANES`."""
     columns, values = row_buffers(block)
-    width = out.shape[1]
     for i in range(len(block.starts)):
-        for k in range(read_row(block, i, columns, values)):
-            at, value = np.int64(columns[k]) * width, values[k]
+        _add_outer(columns, values, read_row(block, i, columns, values), vectors[i], out)
+
+
+@njit(nogil=True, cache=True)
+def add_gram_products(block: Block, rows: Array, weights: Floats, out: Floats) -> None:
+    """`out += block.T @ block @ W`, where `W[j]` is `weights[rows[j]]`, or zero if `rows[j]` is 0."""
+    columns, values = row_buffers(block)
+    weighted, width = np.empty_like(columns), out.shape[1]
+    vector = np.empty(width)
+    for i in range(len(block.starts)):
+        n, hits = read_row(block, i, columns, values), np.uint64(0)
+        for k in range(n):
+            weighted[hits] = k
+            hits += np.uint64(rows[columns[k]] != 0)
+        vector[:] = 0.0
+        for k in weighted[:hits]:
+            at, value = np.int64(rows[columns[k]]) * width, values[k]
             for lane in range(0, width, LANES):
-                add_scaled(out, at + lane, value, vectors, i * width + lane)
+                add_scaled(vector, lane, value, weights, at + lane)
+        if hits:
+            _add_outer(columns, values, n, vector, out)
 
 
 @njit(nogil=True, cache=True)

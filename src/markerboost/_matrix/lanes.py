@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from .._types import Floats
 
 LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 def padded(width: int) -> int:
@@ -30,25 +31,55 @@ def aligned_zeros(*shape: int) -> Floats:
     return spare[start : start + size].reshape(shape)
 
 
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+def _splat(builder: Any, number: Any) -> Any:
+    vector = ir.Constant(_VECTOR, ir.Undefined)
+    for lane in range(LANES):
+        vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
+    return vector
+
+
+def _multiply_add(builder: Any, *terms: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+    name = f"llvm.fmuladd.v{LANES}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), terms)
+
+
 @intrinsic
 def add_scaled(_context: Any, out: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
     """`out.flat[at:at + LANES] += factor * source.flat[start:start + LANES]`, C-ordered float64."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), LANES)
-
-        def pointer(position: int, index: Any) -> Any:
-            array = context.make_array(signature.args[position])(context, builder, args[position])
-            return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
-
-        factors = ir.Constant(vector, ir.Undefined)
-        for lane in range(LANES):
-            factors = builder.insert_element(factors, args[2], ir.IntType(32)(lane))
-        multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f64"
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        target = _pointer(context, builder, out, args[0], args[1])
+        terms = builder.load(_pointer(context, builder, source, args[3], args[4]), align=8)
+        total = _multiply_add(
+            builder, _splat(builder, args[2]), terms, builder.load(target, align=8)
         )
-        target = pointer(0, args[1])
-        terms = [factors, builder.load(pointer(3, args[4]), align=8), builder.load(target, align=8)]
-        builder.store(builder.call(multiply_add, terms), target, align=8)
+        builder.store(total, target, align=8)
 
     return types.void(out, types.intp, types.float64, source, types.intp), generate
+
+
+@intrinsic
+def tally(_context: Any, out: Any, at: Any, value: Any) -> Any:
+    """Add `v`, `v²` and 1 to `out.flat[at:at + 3]`; keep the most of `v` and `-v` in the next two."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        target = _pointer(context, builder, out, args[0], args[1])
+        old, v = builder.load(target, align=8), _splat(builder, args[2])
+        # Each lane is a polynomial in v.
+        square, linear, constant = (
+            _VECTOR([0, 1, 0, 0, 0, 0, 0, 0]),
+            _VECTOR([1, 0, 0, 1, -1, 0, 0, 0]),
+            _VECTOR([0, 0, 1, 0, 0, 0, 0, 0]),
+        )
+        new = _multiply_add(builder, _multiply_add(builder, square, v, linear), v, constant)
+        most = builder.select(builder.fcmp_ordered(">", old, new), old, new)
+        lanes = ir.VectorType(ir.IntType(32), LANES)([0, 1, 2, LANES + 3, LANES + 4, 5, 6, 7])
+        builder.store(builder.shuffle_vector(builder.fadd(old, new), most, lanes), target, align=8)
+
+    return types.void(out, types.intp, types.float64), generate

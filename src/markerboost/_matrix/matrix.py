@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,14 +12,14 @@ from scipy import sparse
 from .._types import Array, Floats, Ints
 from . import kernels
 from .kernels import Block
-from .lanes import aligned_zeros, padded
+from .lanes import LANES, aligned_zeros, padded
 from .sources import Source
 from .threads import map_threads
 
 R = TypeVar("R")
 
 # Stored values per block. Each block has its own accumulators, so small ones waste time.
-_SMALL_BLOCK, _LARGE_BLOCK = 2**19, 2**23
+_SMALL_BLOCK, _LARGE_BLOCK = 3 * 2**19, 2**23
 # Vectors multiplied at once: more would push the accumulators out of the cache.
 _WIDTH = 64
 _OFF = np.empty(0)
@@ -79,7 +80,8 @@ class Matrix:
             order = np.argsort(labels[cells], kind="stable")
             present, sizes = np.unique(labels[cells], return_counts=True)
             part = self._no_moments(sizes)
-            kernels.add_moments(block, order, _bounds(sizes), *part[1:])
+            tallies = aligned_zeros(self.shape[1], LANES)
+            kernels.fill_moments(block, order, _bounds(sizes), tallies, *part[1:])
             return present, part
 
         total = self._no_moments(np.bincount(labels, minlength=n_labels))
@@ -97,31 +99,51 @@ class Matrix:
 
     def products(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
-        return self._sum(lambda block, cells: _products(block, vectors[cells]))
 
-    def gram_products(self, genes: Ints, weights: Any) -> Floats:
-        """`(X[:, genes] @ weights).T @ X`, for sparse `weights`."""
-        chosen = self.take_genes(genes)
+        def of_block(block: Block, cells: Ints) -> list[Floats]:
+            parts = [_in_lanes(vectors[cells, part]) for part in _slices(vectors.shape[1])]
+            outs = [aligned_zeros(self.shape[1], part.shape[1]) for part in parts]
+            for part, out in zip(parts, outs, strict=True):
+                kernels.add_products(block, part, out)
+            return outs
 
-        def of_block(block: Block, _: Ints) -> Floats:
-            columns = _to_csr(block._replace(**chosen._columns))
-            return _products(block, (columns @ weights).toarray())
+        return np.vstack([out.T for out in self._sum(of_block)])[: vectors.shape[1]]
 
-        return self._sum(of_block)
+    def gram_products(self, genes: Ints, weights: Floats) -> Floats:
+        """`(X[:, genes] @ weights).T @ X`."""
+        parts = []
+        for part in _slices(weights.shape[1]):
+            used = np.flatnonzero(weights[:, part].any(axis=1))
+            rows = np.zeros(self.shape[1], np.uint32)
+            rows[genes[used]] = 1 + np.arange(len(used))
+            parts.append((rows, _in_lanes(weights[np.append(0, used), part])))
+
+        def of_block(block: Block, _: Ints) -> list[Floats]:
+            outs = [aligned_zeros(self.shape[1], own.shape[1]) for _, own in parts]
+            for part, out in zip(parts, outs, strict=True):
+                kernels.add_gram_products(block, *part, out)
+            return outs
+
+        return np.vstack([out.T for out in self._sum(of_block)])[: weights.shape[1]]
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
         """`X[:, genes].T @ X[:, genes]` for each set of genes."""
         union, members = np.unique(np.concatenate(sets), return_inverse=True)
-        members = members.astype(np.uint32)
         sizes = [len(genes) for genes in sets]
+        if len(sets) > 1 and len(union) * padded(len(union)) < sum(m * padded(m) for m in sizes):
+            [gram] = self.grams([union])
+            places = _bounds(sizes).tolist()
+            return [gram[(at := members[a:b])[:, None], at] for a, b in pairwise(places)]
+        members = members.astype(np.uint32)
         bounds, spans = _bounds(sizes), _bounds([size * padded(size) for size in sizes])
 
-        def of_block(block: Block, _: Ints) -> Floats:
+        def of_block(block: Block, _: Ints) -> list[Floats]:
             out = aligned_zeros(spans[-1])
             kernels.add_grams(block, members, bounds, out)
-            return out
+            return [out]
 
-        parts = np.split(self.take_genes(union)._sum(of_block), spans[1:-1])
+        [total] = self.take_genes(union)._sum(of_block)
+        parts = [total[a:b] for a, b in pairwise(spans.tolist())]
         return [part.reshape(m, padded(m))[:, :m] for part, m in zip(parts, sizes, strict=True)]
 
     def times(self, weights: Floats) -> Floats:
@@ -140,12 +162,12 @@ class Matrix:
     @cached_property
     def _columns(self) -> dict[str, Any]:
         """The fields of a `Block` that say which columns to read."""
-        slots = np.empty(0, np.int32)
-        if not np.array_equal(self.genes, np.arange(self.source.shape[1])):
-            slots = np.full(self.source.shape[1], -1, np.int32)
-            slots[self.genes] = np.arange(len(self.genes))
+        wanted, slots = np.empty(0, np.uint8), np.empty(0, np.uint32)
+        if not np.array_equal(self.genes, np.arange(width := self.source.shape[1])):
+            wanted, slots = np.zeros(width, np.uint8), np.zeros(width, np.uint32)
+            wanted[self.genes], slots[self.genes] = 1, np.arange(len(self.genes))
         offsets = _OFF if self.offsets is None else self.offsets[self.genes]
-        return {"genes": self.genes, "slots": slots, "offsets": offsets}
+        return {"genes": self.genes, "wanted": wanted, "slots": slots, "offsets": offsets}
 
     def _map(
         self, function: Callable[[Block, Ints], R], together: Ints | None = None
@@ -161,7 +183,7 @@ class Matrix:
         if self.source.any_order:
             size = size * len(cells) // self.source.shape[0]
         # A power of two shares out evenly. The count depends on the data alone, never on `n_jobs`.
-        wanted = max(min(size / _SMALL_BLOCK / 2, 8), size / _LARGE_BLOCK, 1)
+        wanted = max(min(size / _SMALL_BLOCK, 8), size / _LARGE_BLOCK, 1)
         n_blocks = min(2 ** int(np.ceil(np.log2(wanted))), len(cells))
         columns = self._columns
 
@@ -176,12 +198,13 @@ class Matrix:
 
         return map_threads(run, np.array_split(cells, n_blocks), self.n_jobs)
 
-    def _sum(self, function: Callable[[Block, Ints], Floats]) -> Floats:
-        parts = self._map(function)
-        total = next(parts)
-        for part in parts:
-            total += part
-        return total
+    def _sum(self, function: Callable[[Block, Ints], list[Floats]]) -> list[Floats]:
+        results = self._map(function)
+        totals = next(results)
+        for parts in results:
+            for total, part in zip(totals, parts, strict=True):
+                total += part
+        return totals
 
 
 def _frozen(array: Array) -> Array:
@@ -195,17 +218,14 @@ def _bounds(sizes: Sequence[int] | Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
 
 
-def _products(block: Block, vectors: Floats) -> Floats:
-    out = np.empty((vectors.shape[1], len(block.genes)))
-    for start in range(0, vectors.shape[1], _WIDTH):
-        part = vectors[:, start : start + _WIDTH]
-        width = part.shape[1]
-        lanes = aligned_zeros(len(part), padded(width))
-        lanes[:, :width] = part
-        sums = aligned_zeros(len(block.genes), padded(width))
-        kernels.add_products(block, lanes, sums)
-        out[start : start + width] = sums[:, :width].T
-    return out
+def _slices(width: int) -> list[slice]:
+    return [slice(start, start + _WIDTH) for start in range(0, width, _WIDTH)]
+
+
+def _in_lanes(columns: Floats) -> Floats:
+    lanes = aligned_zeros(len(columns), padded(columns.shape[1]))
+    lanes[:, : columns.shape[1]] = columns
+    return lanes
 
 
 def _to_csr(block: Block) -> Any:

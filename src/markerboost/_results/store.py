@@ -13,6 +13,7 @@ from .._inputs.expression import check_anndata
 from .._inputs.genes import match_genes
 from .._inputs.request import Request
 from . import labelling
+from .tables import COLUMNS, Table
 
 FORMAT_VERSION = 1
 
@@ -33,7 +34,7 @@ class Result(NamedTuple):
 
     def table(self, name: str, groups: Any = None) -> pd.DataFrame:
         """A copy of a table, for all groups or for some in the order given."""
-        table = self.stored[name].copy()
+        table = pd.DataFrame({column: self.stored[name][column] for column in COLUMNS[name]})
         if self.renames:
             table["group"] = [self.renames.get(group, group) for group in table["group"]]
         if groups is not None:
@@ -60,15 +61,16 @@ def check_key(adata: AnnData, key: Any) -> None:
 
 def write(
     adata: AnnData, key: str, request: Request, params: dict[str, Any],
-    tables: dict[str, pd.DataFrame],
+    tables: dict[str, Table],
 ) -> None:  # fmt: skip
-    groups, markers = tables["summary"]["group"].to_numpy(object), tables["markers"]
+    groups, markers = tables["summary"]["group"], tables["markers"]
     # `.raw` may hold genes that `var` lacks.
     rows = np.full(len(request.expression.var) + 1, -1)
     rows[match_genes(adata.var_names, request.expression.var.index)] = np.arange(adata.n_vars)
-    rows, columns = rows[markers["position"]], pd.Index(groups).get_indexer(markers["group"])
+    rows = rows[markers["position"]]
+    columns = np.repeat(np.arange(len(groups)), tables["summary"]["n_genes"])
     coefficients = np.zeros((adata.n_vars, len(groups)))
-    coefficients[rows[rows >= 0], columns[rows >= 0]] = markers["coefficient"].to_numpy()[rows >= 0]
+    coefficients[rows[rows >= 0], columns[rows >= 0]] = markers["coefficient"][rows >= 0]
 
     entry = {
         "format_version": FORMAT_VERSION,

@@ -1,91 +1,115 @@
-"""Signatures as long tables. Group and gene names are values, never keys or column names."""
+"""Signatures as long tables, each a dict of columns. Names are values, never keys."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
 from .._inputs.expression import Expression
 from .._inputs.request import Request
 from .._solvers.signatures import Signature
 from .._types import Array, Floats
 
+Table = dict[str, Array]
 
-def tabulate(request: Request, signatures: Mapping[int, Signature]) -> dict[str, pd.DataFrame]:
-    """The tables of the reported targets. `position` is a gene's column in the fitted matrix."""
-    targets, expression = request.targets, request.expression
-    reported = targets.reported
-    own = [
-        signatures[t] if t in signatures else Signature.empty(targets.skipped[t]) for t in reported
-    ]
-    groups = np.array([targets.names[t] for t in reported], object)
+# Files do not keep the order of a dict. `position` is a gene's column in the fitted matrix.
+COLUMNS = {
+    "summary": "group n_cells n_genes reason n_candidates n_reference n_left_out".split(),
+    "markers": (
+        "group names position coefficient importance step logfoldchanges pct_nz_group "
+        "pct_nz_reference mandatory"
+    ).split(),
+    "path": "group step names position coefficient rank".split(),
+    "alternatives": (
+        "group names position alternative alternative_position correlation strength fit_retained"
+    ).split(),
+}
 
-    def table(parts: Sequence[dict[str, Array]]) -> pd.DataFrame:
-        columns = {"group": np.repeat(groups, [len(part["position"]) for part in parts])}
-        for name in parts[0]:
-            values = np.concatenate([part[name] for part in parts])
-            if name.endswith("position"):
-                text = name.removesuffix("position").rstrip("_") or "names"
-                columns[text] = expression.var.index[values].to_numpy(object)
-            columns[name] = values
-        return pd.DataFrame(columns)
 
+def tabulate(request: Request, signatures: Mapping[int, Signature]) -> dict[str, Table]:
+    """The tables of the reported targets."""
+    targets, reported = request.targets, request.targets.reported
+    own = [signatures.get(t) or Signature.empty(targets.skipped[t]) for t in reported]
     summary = {
-        "group": groups,
+        "group": np.array([targets.names[t] for t in reported], object),
         "n_cells": targets.n_cells[reported],
-        "n_genes": [len(signature.genes) for signature in own],
+        "n_genes": np.array([len(signature.genes) for signature in own]),
         "reason": np.array([signature.reason for signature in own], object),
-        "n_candidates": [signature.n_candidates for signature in own],
+        "n_candidates": np.array([signature.n_candidates for signature in own]),
         "n_reference": targets.n_reference[reported],
         "n_left_out": targets.n_left_out[reported],
     }
-    return {
-        "summary": pd.DataFrame(summary),
-        "markers": table([_markers(signature, expression) for signature in own]),
-        "path": table([_path(signature) for signature in own]),
-        "alternatives": table([_alternatives(signature) for signature in own]),
-    }
+    markers, path = _markers_and_path(own, summary, request.expression)
+    tables = {"markers": markers, "path": path, "alternatives": _alternatives(own)}
+    names = np.asarray(request.expression.var.index, object)
+    for table in tables.values():
+        table["group"], table["names"] = summary["group"][table["group"]], names[table["position"]]
+    tables["alternatives"]["alternative"] = names[tables["alternatives"]["alternative_position"]]
+    return {"summary": summary, **tables}
 
 
-def _markers(signature: Signature, expression: Expression) -> dict[str, Array]:
-    fractions = signature.fractions * (np.nan if expression.scale == "signed" else 1.0)
-    return {
-        "position": signature.genes,
-        "coefficient": signature.coefficients,
-        "importance": signature.importance,
-        "step": np.where(signature.mandatory, 0, (signature.path != 0).argmax(axis=0) + 1),
-        "logfoldchanges": _log_fold_changes(signature.means, expression),
-        "pct_nz_group": fractions[0],
-        "pct_nz_reference": fractions[1],
-        "mandatory": signature.mandatory,
-    }
+def _markers_and_path(
+    signatures: Sequence[Signature], summary: Table, expression: Expression
+) -> tuple[Table, Table]:
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(signature, field) for signature in signatures], axis=-1)
 
+    sizes, genes, mandatory = summary["n_genes"], joined("genes"), joined("mandatory")
+    owners, firsts = np.repeat(np.arange(len(sizes)), sizes), sizes.cumsum() - sizes
+    # All paths side by side, each holding its last values once it has ended.
+    paths = np.empty((max(len(signature.path) for signature in signatures), len(genes)))
+    for signature, first, size in zip(signatures, firsts.tolist(), sizes.tolist(), strict=True):
+        paths[: len(signature.path), first : first + size] = signature.path
+        paths[len(signature.path) :, first : first + size] = signature.path[-1]
+    changed = np.diff(paths, axis=0, prepend=0.0) != 0
 
-def _log_fold_changes(means: Floats, expression: Expression) -> Floats:
-    """As scanpy computes them: of the means, taken back from the log scale."""
+    inside = joined("inside")
+    outside = (joined("overall") - inside).clip(0) / summary["n_reference"][owners].clip(1)
+    inside /= summary["n_cells"][owners]
     if expression.scale == "signed":
-        return np.full(means.shape[1], np.nan)
-    if expression.scale == "log":
-        means = np.expm1(means * np.log(expression.log_base))
-    return np.log2((means[0] + 1e-9) / (means[1] + 1e-9))
-
-
-def _path(signature: Signature) -> dict[str, Array]:
-    steps, ranks = np.nonzero(np.diff(signature.path, axis=0, prepend=0.0))
-    return {
-        "step": steps + 1,
-        "position": signature.genes[ranks],
-        "coefficient": signature.path[steps, ranks],
-        "rank": ranks + 1,
+        inside[:] = outside[:] = np.nan
+    markers = {
+        "group": owners,
+        "position": genes,
+        "coefficient": paths[-1].copy(),
+        "importance": joined("importance"),
+        "step": np.where(mandatory, 0, changed.argmax(axis=0) + 1),
+        "logfoldchanges": _log_fold_changes(inside[0], outside[0] * (outside[1] > 0), expression),
+        "pct_nz_group": inside[1],
+        "pct_nz_reference": outside[1],
+        "mandatory": mandatory,
     }
+    steps, columns = np.nonzero(changed)
+    order = owners[columns].argsort(kind="stable")
+    steps, columns = steps[order], columns[order]
+    path = {
+        "group": owners[columns],
+        "step": steps + 1,
+        "position": genes[columns],
+        "coefficient": paths[steps, columns],
+        "rank": columns - firsts[owners[columns]] + 1,
+    }
+    return markers, path
 
 
-def _alternatives(signature: Signature) -> dict[str, Array]:
-    pairs = signature.alternatives
+def _log_fold_changes(inside: Floats, outside: Floats, expression: Expression) -> Floats:
+    """As scanpy computes them: of the means, taken back from the log scale."""
+    if expression.scale == "log":
+        inside, outside = np.expm1(np.array([inside, outside]) * np.log(expression.log_base))
+    return np.log2((inside + 1e-9) / (outside + 1e-9))
+
+
+def _alternatives(signatures: Sequence[Signature]) -> Table:
+    owners = np.repeat(np.arange(len(signatures)), [len(s.pairs) for s in signatures])
+    chosen, others = np.concatenate([s.pairs for s in signatures]).T
+    correlation, strength, retained = np.concatenate([s.pair_numbers for s in signatures]).T
+    # Within the run of each chosen gene, the closest stand-in comes first.
+    runs = (np.diff(owners, prepend=0) | np.diff(chosen, prepend=0)).astype(bool).cumsum()
+    order = np.lexsort((-np.abs(correlation).round(10), runs))
     return {
-        "position": pairs.chosen,
-        "alternative_position": pairs.others,
-        "correlation": pairs.correlation,
-        "strength": pairs.strength,
-        "fit_retained": pairs.retained,
+        "group": owners[order],
+        "position": chosen[order],
+        "alternative_position": others[order],
+        "correlation": correlation[order],
+        "strength": strength[order],
+        "fit_retained": retained[order],
     }

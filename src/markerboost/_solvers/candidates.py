@@ -1,69 +1,164 @@
-"""Which genes may enter a signature, and the reason if none may."""
+"""Targets as solvers see them: which genes may enter a signature, and the reason if none may."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
-from .._types import Bools, Floats, Ints
+from .._types import Array, Bools, Floats, Ints
+from .covariates import REDUNDANT
 from .design import Design
+
+#: How many of a target's strongest candidates are singled out.
+LEADERS = 40
+NO_GENES = np.empty(0, np.int64)
+
+# By the last filter that left any gene.
+_REASONS = (
+    "no allowed gene varies",
+    "no gene differs in the direction asked for",
+    "no candidate is detected in min_fraction of the cells",
+    "no gene stands out from noise",
+    "",
+)
 
 
 class Filters(NamedTuple):
-    sign: int  # 1 for genes that rise with the target, -1 for those that fall, 0 for both
-    min_fraction: float
-    noise_level: float | None
+    sign: int = 0  # 1 for genes that rise with the target, -1 for those that fall, 0 for both
+    min_fraction: float = 0.0
+    noise_level: float | None = None
 
 
-def candidates(
-    design: Design, allowed: Bools, target: Floats, products: Floats, detected: Floats | None,
-    filters: Filters,
-) -> tuple[Ints, str]:  # fmt: skip
-    """The allowed genes that pass the filters, and why there are none if so.
+class Target(NamedTuple):
+    """What solvers know of a target `y`, after the covariates. Arrays run over `genes`."""
 
-    `target` is what the covariates leave of it, `products` its inner product with each gene, and
-    `detected` the fraction of cells that `min_fraction` applies to.
+    genes: Ints  # sorted: the candidates and the mandatory genes
+    products: Floats  # with `y`
+    norms: Floats  # as in `Design`
+    adjusted: Floats
+    mandatory: Ints  # places in `genes`
+    leaders: Ints  # sorted places: the mandatory genes, and those that explain most on their own
+    norm: float  # y'y
+    reason: str  # why there is no candidate
+    n_given: int  # mandatory genes, also those left out because they do not vary
+    ridge: Floats | float = 0.0  # per mandatory gene, relative to its norm
+    start: Floats | float = 0.0  # their coefficients that `y` is already the residual of
+
+
+class Screen:
+    """Makes the targets of one design."""
+
+    def __init__(self, design: Design, allowed: Bools, filters: Filters) -> None:
+        self._design, self._filters = design, filters
+        self._genes = np.flatnonzero(allowed & design.usable)
+        self._fixable = design.adjusted > REDUNDANT * design.norms
+        self._variances = design.adjusted / (design.n_cells - design.covariates.rank)
+        self._bar = 0.0
+        if filters.noise_level is not None:
+            n_tests = max(len(self._genes), 1) * (1 if filters.sign else 2)
+            self._bar = math.log(n_tests / filters.noise_level)
+
+    def group(self, label: int, given: Ints) -> Target:
+        """The indicator of a label, scaled to variance 1."""
+        design = self._design
+        size, n_cells = int(design.stats.sizes[label]), design.n_cells
+        spread = math.sqrt(size * (n_cells - size)) / n_cells
+        products, residual = design.correlate_label(label)
+        products /= spread
+        counts = design.stats.counts[label], size, n_cells - size
+        if residual is None:
+            share = size / n_cells
+            extent = float(n_cells), -share / spread, (1 - share) / spread, self._variances
+            return self._target(products, given, counts, extent, "")
+        return self._vector(products, residual / spread, given, counts, n_cells)
+
+    def vector(self, values: Floats, products: Floats, given: Ints) -> Target:
+        """A continuous target, whose `products` come from `Design.correlate`."""
+        design = self._design
+        residual = design.covariates.residual(values) if design.center else values
+        total = values.var() * len(values) if design.center else 0.0
+        return self._vector(products, residual, given, (design.counts, design.n_cells, 0), total)
+
+    def _vector(
+        self, products: Floats, residual: Floats, given: Ints, counts: tuple, total: float
+    ) -> Target:
+        design, squares = self._design, residual**2
+        norm, variances = float(squares.sum()), self._variances
+        if norm <= REDUNDANT * total:
+            reason = "confounded: the covariates explain it fully" if total else "it is constant"
+            return self._target(products * 0, given, counts, (0.0, 0.0, 0.0, variances), reason)
+        # A group that lies in one batch meets that batch's variance, not the average one.
+        for codes, within in zip(design.covariates.factors, design.level_variances, strict=True):
+            variances = np.maximum(variances, np.bincount(codes, squares / norm) @ within)
+        extent = norm, residual.min(), residual.max(), variances
+        return self._target(products, given, counts, extent, "")
+
+    def _target(
+        self, products: Floats, given: Ints, counts: tuple, extent: tuple, reason: str
+    ) -> Target:
+        design, filters = self._design, self._filters
+        genes, passed = _filter(
+            NO_GENES if reason else self._genes, products, filters.sign,
+            design.counts, *counts, filters.min_fraction,
+            design.stats.lows, design.means, design.stats.highs, *extent, self._bar,
+        )  # fmt: skip
+        mandatory = NO_GENES
+        if len(given):
+            fixed = given[self._fixable[given]]
+            genes = np.union1d(genes, fixed)
+            mandatory = np.searchsorted(genes, fixed)
+        products, norms = products[genes], design.norms[genes]
+        leaders = np.arange(len(genes))
+        if len(genes) > LEADERS:
+            scores = products**2 / norms
+            scores[mandatory] = np.inf
+            count = min(LEADERS + len(mandatory), len(genes))
+            leaders = np.sort(scores.argpartition(-count)[-count:])
+        return Target(
+            genes, products, norms, design.adjusted[genes], mandatory, leaders,
+            extent[0], reason or _REASONS[passed], len(given),
+        )  # fmt: skip
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _filter(
+    genes: Ints, products: Floats, sign: int,
+    all_counts: Array, counts: Array, n_inside: int, n_outside: int, min_fraction: float,
+    lows: Floats, means: Floats, highs: Floats,
+    norm: float, y_low: float, y_high: float, variances: Floats, bar: float,
+) -> tuple[Ints, int]:  # fmt: skip
+    """The genes that pass, and the number of filters that some gene passed.
+
+    The noise filter is Bennett's inequality. If a gene has nothing to do with the target, their
+    inner product is a sum of independent terms with mean 0. With total variance `v` and no term
+    above `b`, it exceeds `t` with a chance of at most `exp(-v/b² h(bt/v))`, where
+    `h(u) = (1 + u) log(1 + u) - u`. Unlike a normal tail, this holds for a gene seen in three
+    cells. A gene passes if the chance is at most `exp(-bar)`.
     """
-    passing = allowed & design.usable
-    n_tests = np.count_nonzero(passing)
-    if not n_tests:
-        return np.flatnonzero(passing), "no allowed gene varies"
-    if filters.sign:
-        passing &= products > 0 if filters.sign > 0 else products < 0
-        if not passing.any():
-            return np.flatnonzero(
-                passing
-            ), f"no gene is {'higher' if filters.sign > 0 else 'lower'}"
-    if detected is not None:
-        passing &= detected >= filters.min_fraction
-        if not passing.any():
-            return np.flatnonzero(passing), "no candidate is detected in min_fraction of the cells"
-    genes = np.flatnonzero(passing)
-    if filters.noise_level is not None:
-        bar = np.log(n_tests * (1 if filters.sign else 2) / filters.noise_level)
-        genes = _above_noise(design, genes, target, products[genes], bar)
-    return genes, "" if len(genes) else "no gene stands out from noise"
-
-
-def _above_noise(design: Design, genes: Ints, target: Floats, products: Floats, bar: float) -> Ints:
-    """The genes whose `products` have a chance below `exp(-bar)` by Bennett's inequality.
-
-    If a gene has nothing to do with the target, their inner product is a sum of independent terms
-    with mean 0. With total variance `v` and no term above `b`, it exceeds `t` with a chance of at
-    most `exp(-v/b² h(bt/v))`, where `h(u) = (1 + u) log(1 + u) - u`. Unlike a normal tail, this
-    holds for a gene seen in three cells.
-    """
-    squares = target**2
-    variance = squares.sum() * design.adjusted[genes] / (design.n_cells - design.covariates.rank)
-    # A group that lies in one batch meets that batch's variance, not the average one.
-    for codes, within in zip(design.covariates.factors, design.level_variances, strict=True):
-        variance = np.maximum(variance, (np.bincount(codes, squares) @ within)[genes])
-    # The bound is never below the normal one, which is much cheaper.
-    near = products**2 >= 2 * bar * variance
-    genes, products, variance = genes[near], products[near], variance[near]
-
-    above = design.stats.highs[genes] - design.means[genes]
-    below = design.means[genes] - design.stats.lows[genes]
-    along, against = np.where(products > 0, above, below), np.where(products > 0, below, above)
-    largest = np.maximum(target.max() * along, -target.min() * against)
-    u = largest * np.abs(products) / variance
-    return genes[variance / largest**2 * ((1 + u) * np.log1p(u) - u) >= bar]
+    kept, n, passed = np.empty(len(genes), np.int64), 0, 0
+    for gene in genes:
+        j = np.uint64(gene)
+        product, variance = products[j], norm * variances[j]
+        # A gene that is lower in the group has to be seen in the reference.
+        lower = (product < 0) & (n_outside > 0)
+        fraction = (all_counts[j] - counts[j] if lower else counts[j]) / (
+            n_outside if lower else n_inside
+        )
+        directed = (sign == 0) | (sign * product > 0)
+        detected = directed & (fraction >= min_fraction)
+        passed = max(passed, 1 + directed + detected)
+        # Bennett's bound is never below the normal one, which is much cheaper.
+        if not (detected & (product**2 >= 2 * bar * variance)):
+            continue
+        if bar > 0:
+            along, against = highs[j] - means[j], means[j] - lows[j]
+            if product < 0:
+                along, against = against, along
+            largest = max(y_high * along, -y_low * against)
+            u = largest * abs(product) / variance
+            if variance / largest**2 * ((1 + u) * math.log1p(u) - u) < bar:
+                continue
+        kept[n] = gene
+        n += 1
+    return kept[:n].copy(), passed + (n > 0)

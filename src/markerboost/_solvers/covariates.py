@@ -18,6 +18,9 @@ class Covariates:
     def __init__(self, factors: Sequence[Ints], numeric: Floats) -> None:
         n_cells = len(numeric)
         self.factors = [np.unique(codes, return_inverse=True)[1] for codes in factors]
+        self.numeric, self.whitening = numeric, np.empty((0, 0))
+        if not factors and not numeric.size:
+            return
         self.numeric = standardised(numeric)
         indicators = [
             sparse.csr_array((np.ones(n_cells), codes, np.arange(n_cells + 1)))

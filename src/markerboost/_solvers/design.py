@@ -51,10 +51,11 @@ class Design:
         self.cache: dict[int, Floats] | None = None
         self._known_grams: dict[int, tuple[Ints, Floats]] = {}
 
-        labels = np.zeros(n, np.int64) if labels is None else labels
+        self.labels = labels = np.zeros(n, np.int64) if labels is None else labels
         self.stats = matrix.moments(labels, int(labels.max()) + 1)
         self.matrix, moments = _well_conditioned(matrix, self.stats, labels)
         self.means = self.stats.sums.sum(axis=0) / n
+        self.counts = self.stats.counts.sum(axis=0, dtype=np.int32)
         self._label_sums = moments.sums
         self._sums = sums = moments.sums.sum(axis=0)
         varies = self.stats.highs > self.stats.lows
@@ -62,12 +63,12 @@ class Design:
 
         self.level_variances: list[Floats] = []
         self._covariate_loadings = self._load_covariates()
-        self._loadings = np.vstack([sums / np.sqrt(n), self._covariate_loadings])
-        self._signs = np.ones(len(self._loadings))
+        self._loadings = np.column_stack([sums / np.sqrt(n), self._covariate_loadings.T])
+        self._signed_loadings = self._loadings
         if not center:
             # The means are projected out all the same, for accuracy, and then added back.
-            self._loadings = np.vstack([self._loadings, np.sqrt(n) * self.means])
-            self._signs = np.append(self._signs, -1.0)
+            self._signed_loadings = np.column_stack([self._loadings, -np.sqrt(n) * self.means])
+            self._loadings = np.column_stack([self._loadings, np.sqrt(n) * self.means])
             self.norms += n * self.means**2
         self.adjusted = self.norms - (self._covariate_loadings**2).sum(axis=0)
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
@@ -80,26 +81,39 @@ class Design:
             products += np.outer(targets.sum(axis=0), self.means)
         return products
 
-    def correlate_label(self, label: int, indicator: Floats) -> Floats:
-        """The same for the 0/1 indicator of a label, from the moments. No pass."""
+    def correlate_label(self, label: int) -> tuple[Floats, Floats | None]:
+        """The same for a label's 0/1 indicator, with no pass, and what covariates leave of it."""
         share = self.stats.sizes[label] / self.n_cells
         products = self._label_sums[label] - share * self._sums
-        if self.covariates.rank:
-            products -= self.covariates.coordinates(indicator - share) @ self._covariate_loadings
-        return products
+        if not self.covariates.rank:
+            return products, None
+        indicator = (self.labels == label) - share
+        products -= self.covariates.coordinates(indicator) @ self._covariate_loadings
+        return products, self.covariates.residual(indicator)
 
     def grams(self, sets: Mapping[int, Ints]) -> dict[int, Floats]:
         """The Gram matrix of each sorted set of genes.
 
         One pass, or none if each set lies within the last one asked for under its key.
         """
-        known = self._known_grams
-        new = [k for k, genes in sets.items() if k not in known or not _within(genes, known[k][0])]
+        known, grams = self._known_grams, {}
+        for key, genes in sets.items():
+            if key in known:
+                old, gram = known[key]
+                places = old.searchsorted(genes)
+                if (
+                    len(genes) <= len(old)
+                    and old.take(places, mode="clip").tobytes() == genes.tobytes()
+                ):
+                    grams[key] = gram if len(genes) == len(old) else gram[places[:, None], places]
+        new = {key: genes for key, genes in sets.items() if key not in grams}
         if new:
-            for key, gram in zip(new, self.matrix.grams([sets[k] for k in new]), strict=True):
-                known[key] = sets[key], gram - self._explained(sets[key], sets[key])
-        places = {key: np.searchsorted(known[key][0], genes) for key, genes in sets.items()}
-        return {key: known[key][1][at[:, None], at] for key, at in places.items()}
+            for (key, genes), gram in zip(
+                new.items(), self.matrix.grams([*new.values()]), strict=True
+            ):
+                grams[key] = gram - self._explained(genes, genes)
+                known[key] = genes, grams[key]
+        return grams
 
     def products(self, fits: Sequence[tuple[Ints, Floats]], onto: Ints) -> Floats:
         """Fits × `onto` inner products, each fit being genes among `onto` and their weights."""
@@ -109,7 +123,7 @@ class Design:
             (np.concatenate([fit[1] for fit in fits]), (members, owners)), (len(genes), len(fits))
         )
         products = self._products(genes, weights, onto)
-        products -= (weights.T @ self._loadings[:, genes].T * self._signs) @ self._loadings[:, onto]
+        products -= (weights.T @ self._signed_loadings[genes]) @ self._loadings[onto].T
         return products
 
     def columns(self, genes: Ints, onto: Ints) -> Floats:
@@ -144,11 +158,11 @@ class Design:
         for start in range(0, len(out), width):
             part = weights[:, start : start + width]
             used = np.flatnonzero(np.diff(part.indptr))
-            out[start : start + width] = matrix.gram_products(places[used], part[used])
+            out[start : start + width] = matrix.gram_products(places[used], part[used].toarray())
         return out
 
     def _explained(self, rows: Ints, columns: Ints) -> Floats:
-        return (self._loadings[:, rows].T * self._signs) @ self._loadings[:, columns]
+        return self._signed_loadings[rows] @ self._loadings[columns].T
 
     def _load_covariates(self) -> Floats:
         covariates, sums = self.covariates, []
@@ -163,10 +177,6 @@ class Design:
         if not sums:
             return np.empty((0, len(self._sums)))
         return covariates.whitening.T @ (np.vstack(sums) - np.outer(covariates.means, self._sums))
-
-
-def _within(genes: Ints, others: Ints) -> bool:
-    return set(genes.tolist()).issubset(others.tolist())
 
 
 def _well_conditioned(matrix: Matrix, stats: Moments, labels: Ints) -> tuple[Matrix, Moments]:

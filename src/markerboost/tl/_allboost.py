@@ -8,8 +8,7 @@ from anndata import AnnData
 from .. import _results
 from .._inputs.boosting import take_filters, take_settings
 from .._inputs.request import continuous_targets, group_targets, take_request
-from .._solvers.boosting import Settings
-from .._solvers.signatures import boosting_solver
+from .._solvers.boosting import Settings, boosting_solver
 from ._shared import fit_and_store, shared_docs
 
 

@@ -67,8 +67,8 @@ def fit_and_store(
     copy = options.flag("copy", copy)
     signatures: dict[int, Signature] = {}
     try:
-        for targets, problem in request.problems():
-            signatures.update(zip(targets, find_signatures(problem, filters, solver), strict=True))
+        for targets, problem in request.problems(filters):
+            signatures.update(zip(targets, find_signatures(problem, solver), strict=True))
     except CollinearError as error:
         names = options.listing(request.expression.var.index[error.genes])
         raise ValueError(

@@ -6,13 +6,17 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..._types import Floats
+from ..candidates import Target
 from ..design import Design
+from ..signatures import Problem, Solution, Solver
 from .certify import boost_certified
 from .fetch import boost_fetching
-from .steps import CollinearError, Path, Settings, Target
+from .steps import CollinearError, Path, Settings
 
-__all__ = ["CollinearError", "Path", "Settings", "Target", "boost"]
+__all__ = ["CollinearError", "Path", "Settings", "boost", "boosting_solver"]
 
 
 def boost(
@@ -27,3 +31,19 @@ def boost(
     fetched = boost_fetching(design, [targets[t] for t in left], settings, rates)
     paths.update(zip(left, fetched, strict=True))
     return [paths[t] for t in range(len(targets))]
+
+
+def boosting_solver(settings: Settings, n_genes: int) -> Solver:
+    """A solver for problems on a matrix of `n_genes`, taken one after another."""
+    rates = np.full(n_genes, settings.nu)
+
+    def solution(target: Target, path: Path) -> Solution:
+        note, found = "", target.n_given + len(path.members) - len(target.mandatory)
+        if settings.n_genes is not None and found < settings.n_genes:
+            note = f"only {found} of {settings.n_genes} genes: no other candidate adds to them"
+        return Solution(path.members, path.after, path.runners_up, note)
+
+    def solve(_: Problem, design: Design, targets: list[Target]) -> list[Solution]:
+        return list(map(solution, targets, boost(design, targets, settings, rates)))
+
+    return solve

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..._matrix.threads import map_threads
 from ..._types import Floats
+from ..candidates import Target
 from ..design import Design
-from .steps import Path, Settings, Target, take_steps
+from .steps import Path, Settings, take_steps
 
 # Independent targets go in batches whose columns should stay below this many values.
 _VALUES_PER_BATCH = 2**26
@@ -20,7 +21,9 @@ _VALUES_PER_BATCH = 2**26
 def boost_fetching(
     design: Design, targets: Sequence[Target], settings: Settings, rates: Floats
 ) -> list[Path]:
-    size = len(targets) + 1
+    if not targets:
+        return []
+    size = len(targets)
     if settings.independent:
         picks = min(settings.stepno, settings.n_genes or settings.stepno)
         size = _VALUES_PER_BATCH // (picks * int(design.usable.sum()) + 1) + 1
@@ -38,17 +41,15 @@ def _boost_batch(
 
     def replay(t: int) -> Path:
         genes = targets[t].genes
-        own_rates, places = rates[genes], np.searchsorted(onto, genes)
-        path = take_steps(
-            targets[t], settings, design.norms[genes], gram, rows[genes], places, own_rates
-        )
+        own_rates, places, among = rates[genes], onto.searchsorted(genes), np.arange(len(genes))
+        path = take_steps(targets[t], settings, among, gram, rows[genes], places, own_rates)
         if not settings.independent:
             rates[genes] = own_rates
         return path
 
     paths: dict[int, Path] = {}
     pending = list(range(len(targets)))
-    missing = np.unique(np.concatenate([target.mandatory for target in targets]))
+    missing = np.unique(np.concatenate([target.genes[target.mandatory] for target in targets]))
     while pending:
         if len(missing):
             rows[missing] = len(gram) + np.arange(len(missing))
@@ -56,8 +57,8 @@ def _boost_batch(
         rates[:] = first_rates
         n_jobs = design.matrix.n_jobs if settings.independent else 1
         paths.update(zip(pending, map_threads(replay, pending, n_jobs), strict=True))
-        picked = np.unique(np.concatenate([paths[t].genes for t in pending]))
-        missing = picked[rows[picked] < 0]
+        picked = {t: targets[t].genes[paths[t].members] for t in pending}
+        missing = np.unique(np.concatenate([genes[rows[genes] < 0] for genes in picked.values()]))
         if settings.independent or not len(missing):
-            pending = [t for t in pending if (rows[paths[t].genes] < 0).any()]
+            pending = [t for t, genes in picked.items() if (rows[genes] < 0).any()]
     return [paths[t] for t in range(len(targets))]

@@ -1,16 +1,17 @@
 """The boosting steps for one target, from inner products alone."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from ..._types import Bools, Floats, Ints
+from ..candidates import NO_GENES, Target
 from ..covariates import REDUNDANT
 
 # Scores this close are tied, so that rounding never decides between copies of a gene.
 TIE = 1e-11
+_NOTHING_FIXED = NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0)
 
 
 class CollinearError(ValueError):
@@ -37,62 +38,42 @@ class Settings(NamedTuple):
     floor: float = 1e-28  # stop when no step would explain this share of the target
 
 
-@dataclass(frozen=True)
-class Target:
-    """What boosting needs to know of a target `y`."""
-
-    genes: Ints  # sorted: the candidates and the mandatory genes
-    products: Floats  # of `genes` with `y`
-    norm: float  # y'y
-    mandatory: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    ridge: Floats | float = 0.0  # per mandatory gene, relative to its norm
-    start: Floats | float = 0.0  # their coefficients that `y` is already the residual of
-    n_given: int = 0  # genes that count towards `n_genes` before any is picked
-
-
 class Path(NamedTuple):
-    """The steps taken. A last step that picks -1 found nothing left to choose."""
+    """The steps taken, with genes given by their places in `Target.genes`.
+
+    A last step that picks -1 found nothing left to choose.
+    """
 
     picks: Ints
     scores: Floats  # what a gene had to beat at each step
     runners_up: Ints  # at each step, the best gene not yet in the model, or -1
-    genes: Ints  # sorted: the picked and the mandatory genes
-    after: Floats  # steps × `genes`: the change from the start, after each step
+    members: Ints  # sorted: the picked and the mandatory genes
+    after: Floats  # steps × members: the change from the start, after each step
     before: Floats  # the same, at the moment of choosing
 
 
 def take_steps(
-    target: Target, settings: Settings, norms: Floats, gram: Floats, rows: Ints, places: Ints,
+    target: Target, settings: Settings, among: Ints, gram: Floats, rows: Ints, places: Ints,
     rates: Floats,
 ) -> Path:  # fmt: skip
-    """Boost among `target.genes`, with whose order the other arrays go.
+    """Boost `among` some sorted places in `target.genes`, over which the other arrays run.
 
     The inner product of genes `a` and `b` is `gram[rows[a], places[b]]`. From the first pick whose
     row is -1, the path is only a guess. `rates` is updated in place.
     """
-    fixed = np.searchsorted(target.genes, target.mandatory)
-    solve, pull = np.empty((0, 0)), np.empty(0)
-    if len(fixed):
-        penalty = target.ridge * norms[fixed]
+    fixed, solve, penalty, pull = _NOTHING_FIXED
+    if len(target.mandatory):
+        fixed, norms = among.searchsorted(target.mandatory), target.norms[target.mandatory]
+        penalty = target.ridge * norms
         block = gram[rows[fixed][:, None], places[fixed]] + np.diag(penalty)
-        solve = _inverse(block, norms[fixed], target.mandatory)
-        pull = penalty * target.start
-    else:
-        penalty = pull
-    wanted = len(norms) + 1 if settings.n_genes is None else settings.n_genes - target.n_given
-    picks, deltas, scores, runners_up, fixed_path = _steps(
-        target.products.copy(), norms, rates, gram, rows, places, fixed, solve, penalty, pull,
+        solve, pull = _inverse(block, norms, target.genes[target.mandatory]), penalty * target.start
+    wanted = len(among) + 1 if settings.n_genes is None else settings.n_genes - target.n_given
+    steps = _steps(
+        target.products[among], target.norms[among], rates, gram, rows, places,
+        fixed, solve, penalty, pull,
         settings.stepno, wanted, settings.csf, settings.sign, settings.floor * target.norm,
     )  # fmt: skip
-
-    names = np.append(target.genes, -1)
-    taken = np.flatnonzero(picks >= 0)
-    members = np.union1d(picks[taken], fixed)
-    moves = np.zeros((len(picks), len(members)))
-    moves[taken, np.searchsorted(members, picks[taken])] = deltas[taken]
-    after = moves.cumsum(axis=0)
-    after[:, np.searchsorted(members, fixed)] = fixed_path
-    return Path(names[picks], scores, names[runners_up], names[members], after, after - moves)
+    return Path(*_tidy(among, fixed, *steps))
 
 
 def _inverse(block: Floats, norms: Floats, genes: Ints) -> Floats:
@@ -185,3 +166,35 @@ def _move(
     for j in range(len(products)):
         if rows[j] >= 0:
             products[j] -= delta * gram[rows[j], places[gene]]
+
+
+@njit(nogil=True, cache=True)
+def _tidy(
+    among: Ints, fixed: Ints, picks: Ints, deltas: Floats, scores: Floats, runners_up: Ints,
+    fixed_path: Floats,
+) -> tuple[Ints, Floats, Ints, Ints, Floats, Floats]:  # fmt: skip
+    """The fields of a `Path`, from what `_steps` returns."""
+    columns = np.zeros(len(among), np.int64)
+    for j in fixed:
+        columns[j] = 1
+    for j in picks:
+        if j >= 0:
+            columns[j] = 1
+    members, m = np.empty(len(picks) + len(fixed), np.int64), 0
+    for j in range(len(among)):
+        if columns[j]:
+            members[m], columns[j] = among[j], m
+            m += 1
+    after, before, now = np.empty((len(picks), m)), np.empty((len(picks), m)), np.zeros(m)
+    for step in range(len(picks)):
+        for a in range(len(fixed)):
+            now[columns[fixed[a]]] = fixed_path[step, a]
+        for a in range(m):
+            before[step, a] = after[step, a] = now[a]
+        if picks[step] >= 0:
+            a = columns[picks[step]]
+            now[a] = after[step, a] = now[a] + deltas[step]
+            picks[step] = among[picks[step]]
+        if runners_up[step] >= 0:
+            runners_up[step] = among[runners_up[step]]
+    return picks, scores, runners_up, members[:m], after, before

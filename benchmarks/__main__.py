@@ -1,0 +1,28 @@
+import argparse
+import logging
+import os
+import platform
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+from . import allboost
+from .common import Report
+
+SECTIONS = {**allboost.SECTIONS}
+
+parser = argparse.ArgumentParser(description="Run markerboost and its peers side by side.")
+parser.add_argument("files", nargs="*", type=Path, help="labelled .h5ad files of raw counts")
+parser.add_argument("--groupby", default="cell_type", help="the label column of the files")
+parser.add_argument(
+    "--only", action="append", choices=SECTIONS, help="run this section; repeatable"
+)
+arguments = parser.parse_args()
+
+warnings.simplefilter("ignore")
+logging.getLogger("markerboost").setLevel(logging.ERROR)
+versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
+report = Report()
+for name in arguments.only or SECTIONS:
+    SECTIONS[name](report, arguments.files, arguments.groupby)

@@ -9,16 +9,21 @@ from anndata import AnnData
 
 from .._inputs.cells import Labels, as_labels, obs_column
 
+# Cells on record, besides the first of each group.
+_SAMPLE = 250
+
 
 def record(adata: AnnData, labels: Labels) -> dict[str, Any]:
-    """The first cell of each group, and a checksum of the partition that ignores the names."""
+    """Some cells with their labels, and a checksum of the partition that ignores the names."""
     codes, order = pd.factorize(labels.codes)
     # Factorised codes rise by one wherever a new group first appears.
-    firsts = np.searchsorted(np.maximum.accumulate(codes), np.flatnonzero(order >= 0))
+    firsts = np.searchsorted(np.maximum.accumulate(codes), np.arange(len(order)))
+    rows = np.union1d(firsts, np.arange(0, len(codes), len(codes) // _SAMPLE + 1))
+    rows = rows[labels.codes[rows] >= 0]
     return {
-        "groups": np.array(labels.names, object)[order[order >= 0]],
-        "cells": adata.obs_names[firsts].to_numpy(object),
-        "rows": firsts,
+        "groups": np.array(labels.names, object)[labels.codes[rows]],
+        "cells": adata.obs_names[rows].to_numpy(object),
+        "rows": rows,
         "n_obs": adata.n_obs,
         "checksum": zlib.crc32(codes.astype("<i4").tobytes()),
     }

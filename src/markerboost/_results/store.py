@@ -44,8 +44,10 @@ class Result(NamedTuple):
 
 
 def check_key(adata: AnnData, key: Any) -> None:
-    """Refuse a key that could not be saved, or that holds something else than a result."""
+    """Refuse to fit where the result could not be saved, or would replace something else."""
     check_anndata(adata)
+    if adata.n_obs == 0:
+        raise ValueError("The AnnData has no cells.")
     if not isinstance(key, str) or not key.strip(".") or key[0] == "." or set(key) & set("/\\\0"):
         raise ValueError(
             f"key_added must be a name without '/' that does not start with '.', not {key!r}: "

@@ -13,15 +13,10 @@ Table = dict[str, Array]
 
 # Files do not keep the order of a dict. `position` is a gene's column in the fitted matrix.
 COLUMNS = {
-    "summary": "group n_cells n_genes reason n_candidates n_reference n_left_out".split(),
-    "markers": (
-        "group names position coefficient importance step logfoldchanges pct_nz_group "
-        "pct_nz_reference mandatory"
-    ).split(),
-    "path": "group step names position coefficient rank".split(),
-    "alternatives": (
-        "group names position alternative alternative_position correlation strength fit_retained"
-    ).split(),
+    "summary": ["group", "n_cells", "n_genes", "reason", "n_candidates", "n_reference", "n_left_out"],
+    "markers": ["group", "names", "position", "coefficient", "importance", "step", "logfoldchanges", "pct_nz_group", "pct_nz_reference", "mandatory"],
+    "path": ["group", "step", "names", "position", "coefficient", "rank"],
+    "alternatives": ["group", "names", "position", "alternative", "alternative_position", "correlation", "strength", "fit_retained"],
 }
 
 

@@ -1,0 +1,73 @@
+"""Every reduction against NumPy, over every container."""
+
+import numpy as np
+import pytest
+from helpers import factor_data
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import markerboost as mb
+from markerboost._inputs.matrix import take_matrix
+
+
+@pytest.mark.parametrize("normalise", [False, True])
+@pytest.mark.usefixtures("small_blocks")
+def test_reductions(container, normalise):
+    random = np.random.default_rng(0)
+    x = np.round(factor_data(0, n=150, p=90)[0] ** 2)
+    x[7], x[:, 3], x[:, 5], x[9, 9] = 0, 0, x[:, 5] + 2, 0.5
+    matrix = take_matrix(container(x), "X", 2).matrix
+    if normalise:
+        matrix = matrix.log_normalised(1e4)
+        x = np.log1p(1e4 * x / np.maximum(x.sum(axis=1, keepdims=True), 1))
+    rows, genes = np.flatnonzero(random.random(150) < 0.8), random.permutation(90)[:80]
+    for view, dense in [(matrix, x), (matrix.take_rows(rows).take_genes(genes), x[rows][:, genes])]:
+        labels = random.integers(4, size=len(dense))
+        moments, members = view.moments(labels, 5), np.eye(5)[labels].T
+        assert_allclose(moments.sums, members @ dense)
+        assert_allclose(moments.squares, members @ dense**2)
+        assert_array_equal(moments.counts, members @ (dense != 0))
+        assert_allclose([moments.lows, moments.highs], [dense.min(axis=0), dense.max(axis=0)])
+
+        vectors, weights = random.normal(size=(len(dense), 70)), random.normal(size=(3, 70))
+        assert_allclose(view.products(vectors), vectors.T @ dense, atol=1e-9)
+        expected = (dense[:, [4, 1, 9]] @ weights).T @ dense
+        assert_allclose(view.gram_products(np.array([4, 1, 9]), weights), expected, atol=1e-8)
+        assert_allclose(view.times(vectors[: dense.shape[1]]), dense @ vectors[: dense.shape[1]])
+        for sets in ([[1, 5], [], list(range(10, 31))], [range(12)] * 4):
+            sets = [np.array(genes, int) for genes in sets]
+            for own, gram in zip(sets, view.grams(sets), strict=True):
+                assert_allclose(gram, dense[:, own].T @ dense[:, own])
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f4", ">f8"])
+def test_any_real_dtype(dtype):
+    x, y = factor_data(1)
+    x = np.minimum(np.round(x * 9), 120).astype(dtype)
+    expected = mb.allboost(x.astype(float), y)
+    assert_allclose(mb.allboost(x, y), expected)
+    if dtype not in ("f2", ">f8"):
+        assert_allclose(mb.allboost(sparse.coo_array(x), y), expected)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize(
+    ("field", "place", "value"),
+    [("indices", 5, 10**6), ("indices", -1, 300), ("indices", 0, -1), ("indptr", 9, 0),
+     ("indptr", -1, 10**7), ("indptr", 0, 1)],
+)  # fmt: skip
+def test_malformed_sparse_is_an_error(kind, field, place, value):
+    x, y = factor_data(0)
+    x = kind(x)
+    getattr(x, field)[place] = value
+    with pytest.raises(ValueError, match="malformed"):
+        mb.allboost(x, y)
+
+
+def test_input_is_not_changed(container):
+    x, y = factor_data(0)
+    x = container(x)
+    arrays = [x.data, x.indices, x.indptr, y] if sparse.issparse(x) else [x, y]
+    for array in arrays:
+        array.flags.writeable = False
+    assert mb.allboost(x, y).any()

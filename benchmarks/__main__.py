@@ -6,10 +6,10 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from . import allboost
+from . import allboost, gblinear
 from .common import Report
 
-SECTIONS = {**allboost.SECTIONS}
+SECTIONS = {**allboost.SECTIONS, **gblinear.SECTIONS}
 
 parser = argparse.ArgumentParser(description="Run markerboost and its peers side by side.")
 parser.add_argument("files", nargs="*", type=Path, help="labelled .h5ad files of raw counts")

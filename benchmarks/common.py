@@ -1,5 +1,6 @@
 """Inputs, measurement and the table of results."""
 
+import signal
 import statistics
 import time
 import tracemalloc
@@ -42,6 +43,22 @@ def timed(function, budget=3.0):
     while sum(times) < budget and len(times) < 25:
         times.append(once(function))
     return statistics.median(times)
+
+
+def limited(function, limit):
+    """The seconds of one call, and whether it was stopped at the limit."""
+
+    def stop(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(limit)
+    try:
+        return once(function), False
+    except TimeoutError:
+        return limit, True
+    finally:
+        signal.alarm(0)
 
 
 def peak_bytes(function):

@@ -80,11 +80,12 @@ def counts(_counts):
 
 
 @pytest.fixture
-def adata(counts):
-    counts.X = counts.X.astype(np.float64)
-    sc.pp.normalize_total(counts, target_sum=1e4)
-    sc.pp.log1p(counts)
-    return counts
+def adata(_counts):
+    adata = _counts.copy()
+    adata.X = adata.X.astype(np.float64)
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    return adata
 
 
 @pytest.fixture(scope="session")

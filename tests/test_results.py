@@ -55,8 +55,9 @@ def test_tables_agree(done):
         own = path.query("group == @row.group and names == @row.names")
         assert row.coefficient == wide.loc[row.names, row.group] == own["coefficient"].iloc[-1]
         assert row.step == own["step"].iloc[0]
-        spread = done[:, row.names].X.toarray().std()
-        assert row.importance == pytest.approx(row.coefficient * spread)
+        target = indicators(done.obs["cell_type"] == row.group)[:, 1]
+        covariance = target @ done[:, row.names].X.toarray()[:, 0] / done.n_obs
+        assert row.importance == pytest.approx(row.coefficient * covariance)
     assert path["step"].tolist() == list(range(1, 21)) * 5
     assert (markers.groupby("group")["importance"].diff().dropna() <= 0).all()
     assert mb.get.markers_df(done, ["type_3", "type_0"])["group"].unique().tolist() == [

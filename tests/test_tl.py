@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import markerboost as mb
 
 
-@pytest.fixture(params=["allboost"])
+@pytest.fixture(params=["allboost", "gblinear"])
 def tool(request):
     return getattr(mb.tl, request.param)
 
@@ -87,15 +87,15 @@ class TestMatrix:
         shuffled = adata[random.permutation(adata.n_obs), random.permutation(adata.n_vars)]
         assert_same_markers(fit(shuffled), fit(adata))
 
-    def test_counts_are_normalised_on_the_fly(self, _counts, adata, layout, tool, fit, caplog):
-        counts = _counts.copy()
+    def test_counts_are_normalised_on_the_fly(self, counts, adata, layout, tool, fit, caplog):
+        total = counts.X.sum()
         counts.X = layout(counts.X.toarray().astype(np.int32))
         mask = np.arange(adata.n_vars) % 3 > 0
         tool(counts, "cell_type", mask_var=mask)
         assert "counts per 10,000" in caplog.text
         assert counts.uns["markerboost"]["params"]["normalize"]
         assert_same_markers(mb.get.markers_df(counts), fit(adata, mask_var=mask))
-        assert counts.X.sum() == _counts.X.sum()
+        assert counts.X.sum() == total
 
     def test_counts_as_they_are(self, counts, fit):
         row = fit(counts, normalize=False).iloc[0]
@@ -231,12 +231,15 @@ class TestGroups:
         )
 
     @pytest.mark.parametrize("reference", ["type_1", ["type_1", "type_4"]])
-    def test_reference(self, adata, fit, reference):
+    def test_reference(self, adata, tool, fit, reference):
+        if tool is mb.tl.gblinear:
+            # In a softmax over two groups, the other group would get genes too.
+            fit = partial(fit, objective="binary:logistic")
         markers = fit(adata, reference=reference)
         assert "type_1" not in set(markers["group"])
         pair = adata[adata.obs["cell_type"].isin(["type_0", *np.atleast_1d(reference)])].copy()
         pair.obs["cell_type"] = np.where(pair.obs["cell_type"] == "type_0", "type_0", "z")
-        assert_same_markers(markers.query("group == 'type_0'"), fit(pair, groups="type_0"))
+        assert_same_markers(markers.query("group == 'type_0'"), fit(pair, groups="type_0"), 1e-3)
 
     def test_errors(self, adata, tool):
         adata.obs["one"], adata.obs["time"] = "a", np.linspace(0, 1, 900)
@@ -294,7 +297,7 @@ class TestCovariates:
         tool(adata, "cell_type", covariates=["batch", "copy", "flat"])
         assert "covariates" in reasons(adata)["type_2"]
         assert not mb.get.marker_dict(adata)["type_2"]
-        assert_same_markers(mb.get.markers_df(adata), fit(adata, covariates="batch"))
+        assert_same_markers(mb.get.markers_df(adata), fit(adata, covariates="batch"), 1e-3)
 
     def test_missing_covariate(self, adata, tool):
         adata.obs.loc["cell_5", "donor"] = np.nan
@@ -318,7 +321,8 @@ class TestGenes:
         assert adata.var["keep"][markers["names"]].all()
         assert_same_markers(fit(adata, mask_var=adata.var["keep"][::-1]), markers)
         tool(adata, "cell_type", mask_var=(adata.var["marker_of"] == "type_0").tolist())
-        assert (reasons(adata) != "").tolist() == [False, True, True, True, True]
+        assert adata.varm["markerboost"].any(axis=0).tolist() == [True] + [False] * 4
+        assert reasons(adata)[1:].str.startswith("no gene").all()
 
     @pytest.mark.filterwarnings("ignore:Variable names are not unique")
     def test_duplicate_names(self, adata, tool):

@@ -11,16 +11,22 @@ if TYPE_CHECKING:
         allboost,
         compute_covariance_cache,
     )
+    from ._arrays.gblinear import LinearModel, gblinear
+    from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
     from .pl._paths import plot_boosting_coefficient_paths
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AllboostHistory",
+    "ConvergenceWarning",
     "CovarianceCache",
+    "DivergenceError",
+    "LinearModel",
     "allboost",
     "compute_covariance_cache",
     "datasets",
+    "gblinear",
     "get",
     "pl",
     "plot_boosting_coefficient_paths",
@@ -33,6 +39,10 @@ _HOMES = {
     "CovarianceCache": "._arrays.allboost",
     "allboost": "._arrays.allboost",
     "compute_covariance_cache": "._arrays.allboost",
+    "ConvergenceWarning": "._solvers.linear.descent",
+    "LinearModel": "._arrays.gblinear",
+    "gblinear": "._arrays.gblinear",
+    "DivergenceError": "._solvers.linear.descent",
     "plot_boosting_coefficient_paths": ".pl._paths",
 }
 

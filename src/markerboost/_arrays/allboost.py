@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._inputs import boosting, options
-from .._inputs.matrix import take_matrix
+from .._inputs.matrix import take_matrix, take_targets
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
 from .._solvers.boosting import Path, boost
@@ -139,7 +139,7 @@ def allboost(
     center = options.flag("center", center)
     matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
     n_cells, n_features = matrix.shape
-    values = boosting.take_targets(targetmat, "targetmat", n_cells)
+    values = take_targets(targetmat, "targetmat", n_cells)
     options.fits_in_memory("The coefficients", values.shape[1], n_features)
     mandatory = boosting.take_mandatory(mandatory_features, values.shape[1], n_features)
     ridge = boosting.take_ridge(mandatory_ridge, n_features)

@@ -32,17 +32,6 @@ def take_settings(
     return settings._replace(stepno=stepno, n_genes=n_genes, floor=1e-10 * settings.nu)
 
 
-def take_targets(data: Any, name: str, n_cells: int) -> Floats:
-    """Cells × targets, from that or from one value per cell."""
-    targets = finite_array(data, name)
-    if targets.ndim not in (1, 2) or len(targets) != n_cells or targets.size == 0:
-        raise ValueError(
-            f"{name} must have one row for each of the {n_cells:,} cells and at least one column, "
-            f"not shape {targets.shape}."
-        )
-    return targets.reshape(n_cells, -1)
-
-
 def take_start(beta_init: Any, shape: tuple[int, int]) -> Floats:
     if beta_init is None:
         return np.zeros(shape)

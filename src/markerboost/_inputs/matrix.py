@@ -62,7 +62,7 @@ def real_array(data: Any, name: str) -> Array:
     if sparse.issparse(data):
         data = data.toarray()
     elif isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     try:
         array = np.asarray(data)
         if array.dtype.kind == "O":
@@ -84,6 +84,17 @@ def finite_array(data: Any, name: str) -> Floats:
     return array
 
 
+def take_targets(data: Any, name: str, n_cells: int) -> Floats:
+    """Cells × targets, from that or from one value per cell."""
+    targets = finite_array(data, name)
+    if targets.ndim not in (1, 2) or len(targets) != n_cells or targets.size == 0:
+        raise ValueError(
+            f"{name} must have one row for each of the {n_cells:,} cells and at least one column, "
+            f"not shape {targets.shape}."
+        )
+    return targets.reshape(n_cells, -1)
+
+
 def _readable(dtype: np.dtype, name: str) -> np.dtype:
     if dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {dtype}.")
@@ -93,7 +104,7 @@ def _readable(dtype: np.dtype, name: str) -> np.dtype:
 
 
 def _in_parts(function: Callable[[slice], Any], length: int, size: int, n_jobs: int) -> list[Any]:
-    """`function` of each of some slices that cover `range(length)`, which stands for `size` values."""
+    """`function` of slices that cover `range(length)`, which stands for `size` values."""
     step = max(length * _VALUES_PER_TASK // max(size, 1), 1)
     parts = [slice(start, start + step) for start in range(0, max(length, 1), step)]
     return list(map_threads(function, parts, n_jobs if len(parts) > 4 else 1))

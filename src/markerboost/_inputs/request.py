@@ -115,7 +115,8 @@ def continuous_targets(adata: AnnData, targets: Any, groups: Any, *, fit_all: bo
     )
     finite = np.isfinite(values)
     sizes = finite.sum(axis=0)
-    skipped, by_cells = {}, {}
+    skipped = {}
+    by_cells: dict[bytes, list[int]] = {}
     for t in range(len(names)) if fit_all else reported:
         if sizes[t] < _FEWEST_CELLS:
             skipped[t] = "too few cells with a value"
@@ -145,7 +146,7 @@ def take_request(
     table = cells.take_covariates(adata, covariates)
     expression = take_expression(adata, layer, use_raw, normalize, n_jobs)
     var = expression.var
-    n_labels = max(np.count_nonzero(targets.n_cells), len(targets.reported))
+    n_labels = max(int(np.count_nonzero(targets.n_cells)), len(targets.reported))
     options.fits_in_memory("The coefficients of these groups", n_labels, len(var))
     allowed = genes.take_mask(adata, mask_var, var)
     mandatory = genes.take_mandatory_genes(mandatory_genes, targets.names, var, allowed, n_genes)

@@ -87,7 +87,7 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
     if len(offsets) > 0:
         for k in range(length):
             values[k] -= offsets[columns[k]]
-    return length
+    return int(length)
 
 
 @njit(nogil=True, cache=True)
@@ -138,7 +138,7 @@ def add_products(block: Block, vectors: Floats, out: Floats) -> None:
 
 @njit(nogil=True, cache=True)
 def add_gram_products(block: Block, rows: Array, weights: Floats, out: Floats) -> None:
-    """`out += block.T @ block @ W`, where `W[j]` is `weights[rows[j]]`, or zero if `rows[j]` is 0."""
+    """`out += block.T @ block @ W`, with `W[j] = weights[rows[j]]`, or zero if `rows[j]` is 0."""
     columns, values = row_buffers(block)
     weighted, width = np.empty_like(columns), out.shape[1]
     vector = np.empty(width)
@@ -158,7 +158,7 @@ def add_gram_products(block: Block, rows: Array, weights: Floats, out: Floats) -
 
 @njit(nogil=True, cache=True)
 def add_grams(block: Block, members: Array, bounds: Ints, out: Floats) -> None:
-    """Add the Gram matrix of each column set `members[bounds[s]:bounds[s + 1]]` to its part of `out`.
+    """Add the Gram matrix of each set `members[bounds[s]:bounds[s + 1]]` to its part of `out`.
 
     A set of `m` columns takes `m` rows of `m` rounded up to a multiple of `LANES`.
     """

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 from .._types import Floats
 
@@ -66,7 +66,7 @@ def add_scaled(_context: Any, out: Any, at: Any, factor: Any, source: Any, start
 
 @intrinsic
 def tally(_context: Any, out: Any, at: Any, value: Any) -> Any:
-    """Add `v`, `v²` and 1 to `out.flat[at:at + 3]`; keep the most of `v` and `-v` in the next two."""
+    """Add `v`, `v²` and 1 to `out.flat[at:at + 3]`; the next two keep the most of `v` and `-v`."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         target = _pointer(context, builder, out, args[0], args[1])
@@ -83,3 +83,64 @@ def tally(_context: Any, out: Any, at: Any, value: Any) -> Any:
         builder.store(builder.shuffle_vector(builder.fadd(old, new), most, lanes), target, align=8)
 
     return types.void(out, types.intp, types.float64), generate
+
+
+# Code written with `get`, `put`, `fma` and `times` compiles twice: on flat arrays to scalar arithmetic,
+# and on arrays of `LANES` columns to vector arithmetic on whole rows.
+
+
+class _Row(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Row")
+
+
+@register_model(_Row)
+class _RowModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    if kind.ndim == 1:
+        return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return _pointer(context, builder, kind, array, builder.mul(index, index.type(LANES)))
+
+
+@intrinsic
+def get(_context: Any, array: Any, index: Any) -> Any:
+    """`array[index]`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load(_element(context, builder, array, *args), align=8)
+
+    return (types.float64 if array.ndim == 1 else _Row())(array, types.intp), generate
+
+
+@intrinsic
+def put(_context: Any, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] = value`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _element(context, builder, array, *args[:2]), align=8)
+
+    return types.void(array, types.intp, value), generate
+
+
+@intrinsic
+def fma(_context: Any, number: Any, factor: Any, term: Any) -> Any:
+    """`number * factor + term`, for a plain number and two results of `get`."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        if isinstance(term, _Row):
+            return _multiply_add(builder, _splat(builder, args[0]), *args[1:])
+        return builder.fadd(
+            builder.fmul(*args[:2], flags=["contract"]), args[2], flags=["contract"]
+        )
+
+    return term(types.float64, factor, term), generate
+
+
+@intrinsic
+def times(_context: Any, left: Any, right: Any) -> Any:
+    """The product of two results of `get`."""
+    return left(left, right), lambda _context, builder, _signature, args: builder.fmul(*args)

@@ -150,6 +150,11 @@ class Matrix:
         """`X @ weights`, for genes × k weights."""
         return np.concatenate(list(self._map(lambda block, _: _to_csr(block) @ weights)))
 
+    def to_csc(self) -> Any:
+        """The values in memory, by column."""
+        parts = self._map(lambda block, _: _to_csr(block).tocsc())
+        return sparse.vstack(list(parts), format="csc")
+
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""
         return sum(map(int, self._map(kernels.checksum))) % 2**64

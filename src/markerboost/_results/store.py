@@ -34,7 +34,11 @@ class Result(NamedTuple):
 
     def table(self, name: str, groups: Any = None) -> pd.DataFrame:
         """A copy of a table, for all groups or for some in the order given."""
-        table = pd.DataFrame({column: self.stored[name][column] for column in COLUMNS[name]})
+        columns = {column: np.asarray(self.stored[name][column]) for column in COLUMNS[name]}
+        # Each kind of file gives text back in a type of its own.
+        table = pd.DataFrame(
+            {k: v if v.dtype.kind in "biuf" else v.astype(object) for k, v in columns.items()}
+        )
         if self.renames:
             table["group"] = [self.renames.get(group, group) for group in table["group"]]
         if groups is not None:

@@ -13,11 +13,20 @@ Table = dict[str, Array]
 
 # Files do not keep the order of a dict. `position` is a gene's column in the fitted matrix.
 COLUMNS = {
-    "summary": ["group", "n_cells", "n_genes", "reason", "n_candidates", "n_reference", "n_left_out"],
-    "markers": ["group", "names", "position", "coefficient", "importance", "step", "logfoldchanges", "pct_nz_group", "pct_nz_reference", "mandatory"],
+    "summary": [
+        "group", "n_cells", "n_genes", "reason", "n_candidates", "n_reference", "n_left_out",
+        "alpha",
+    ],
+    "markers": [
+        "group", "names", "position", "coefficient", "importance", "step", "logfoldchanges",
+        "pct_nz_group", "pct_nz_reference", "mandatory",
+    ],
     "path": ["group", "step", "names", "position", "coefficient", "rank"],
-    "alternatives": ["group", "names", "position", "alternative", "alternative_position", "correlation", "strength", "fit_retained"],
-}
+    "alternatives": [
+        "group", "names", "position", "alternative", "alternative_position", "correlation",
+        "strength", "fit_retained",
+    ],
+}  # fmt: skip
 
 
 def tabulate(request: Request, signatures: Mapping[int, Signature]) -> dict[str, Table]:
@@ -32,6 +41,7 @@ def tabulate(request: Request, signatures: Mapping[int, Signature]) -> dict[str,
         "n_candidates": np.array([signature.n_candidates for signature in own]),
         "n_reference": targets.n_reference[reported],
         "n_left_out": targets.n_left_out[reported],
+        "alpha": np.array([signature.alpha for signature in own]),
     }
     markers, path = _markers_and_path(own, summary, request.expression)
     tables = {"markers": markers, "path": path, "alternatives": _alternatives(own)}

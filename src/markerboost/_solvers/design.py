@@ -58,6 +58,8 @@ class Design:
         self.counts = self.stats.counts.sum(axis=0, dtype=np.int32)
         self._label_sums = moments.sums
         self._sums = sums = moments.sums.sum(axis=0)
+        #: The means of `matrix`, in which genes far from zero have been shifted.
+        self.centres = sums / n
         varies = self.stats.highs > self.stats.lows
         self.norms = np.where(varies, moments.squares.sum(axis=0) - sums**2 / n, 0.0)
 
@@ -70,6 +72,7 @@ class Design:
             self._signed_loadings = np.column_stack([self._loadings, -np.sqrt(n) * self.means])
             self._loadings = np.column_stack([self._loadings, np.sqrt(n) * self.means])
             self.norms += n * self.means**2
+        self.spreads = np.sqrt(self.norms / n)
         self.adjusted = self.norms - (self._covariate_loadings**2).sum(axis=0)
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
 

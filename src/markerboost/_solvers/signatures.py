@@ -38,6 +38,7 @@ class Solution(NamedTuple):
     path: Floats  # steps × members: the coefficients after each step
     contenders: Ints  # genes that came close, or -1
     note: str = ""  # why it falls short of what was asked
+    alpha: float = np.nan  # the penalty that the path ended at
 
 
 class Signature(NamedTuple):
@@ -53,6 +54,7 @@ class Signature(NamedTuple):
     pair_numbers: Floats
     n_candidates: int
     reason: str
+    alpha: float = np.nan
 
     @classmethod
     def empty(cls, reason: str) -> "Signature":
@@ -62,6 +64,13 @@ class Signature(NamedTuple):
 
 
 Solver = Callable[[Problem, Design, list[Target]], list[Solution]]
+
+
+def shortfall(found: int, wanted: int | None) -> str:
+    """The note of a `Solution` that has fewer genes than were asked for."""
+    if wanted is None or found >= wanted:
+        return ""
+    return f"only {found} of {wanted} genes: no other candidate adds to them"
 
 
 def pose(problem: Problem, design: Design) -> list[Target]:
@@ -78,16 +87,16 @@ def find_signatures(problem: Problem, solver: Solver) -> list[Signature]:
     solutions = solver(problem, design, targets)
     pools = list(map(_pool, targets, solutions))
     grams = design.grams({t: targets[t].genes[pool] for t, pool in enumerate(pools)})
-    stats, spreads = design.stats, np.sqrt(design.norms / design.n_cells)
+    stats = design.stats
     overall = np.array([design.means * design.n_cells, design.counts])
 
     signatures = []
     for t, (target, solution, pool) in enumerate(zip(targets, solutions, pools, strict=True)):
         genes, path = target.genes[solution.members], solution.path
-        importance = np.abs(path[-1]) * spreads[genes]
+        importance = np.abs(path[-1] * target.products[solution.members]) / design.n_cells
         order = (-importance.round(12)).argsort(kind="stable")
         chosen = pool.searchsorted(solution.members[order[: np.count_nonzero(importance)]])
-        pairs = alternatives(target.genes[pool], grams[t], target.products[pool], chosen)
+        pairs, numbers = alternatives(target.genes[pool], grams[t], target.products[pool], chosen)
         genes, path, importance = genes[order], path[:, order], importance[order]
         given, mandatory = problem.mandatory[t], np.zeros(len(genes), bool)
         if len(given):
@@ -104,8 +113,8 @@ def find_signatures(problem: Problem, solver: Solver) -> list[Signature]:
         n_candidates = len(target.genes) - len(target.mandatory)
         signatures.append(
             Signature(
-                genes, path, importance, mandatory, inside, overall[:, genes], *pairs,
-                n_candidates, target.reason or solution.note,
+                genes, path, importance, mandatory, inside, overall[:, genes], pairs, numbers,
+                n_candidates, target.reason or solution.note, solution.alpha,
             )
         )  # fmt: skip
     return signatures

@@ -33,7 +33,8 @@ def markers_df(
     `coefficient`
         Per unit of the fitted values.
     `importance`
-        The size of the coefficient times the gene's standard deviation. Rows are sorted by it.
+        The size of the coefficient times the gene's covariance with the standardised target: how
+        much the gene does to set the group apart. Rows are sorted by it.
     `step`
         The step at which the gene entered, from 1; 0 for a mandatory gene.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
@@ -79,6 +80,8 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
         The genes that passed the filters.
     `n_reference`, `n_left_out`
         The cells that the group was compared with, and those that had no label.
+    `alpha`
+        The L1 penalty at which the group's path ended; NaN for a fit without one.
     """
     return _results.read(adata, key).table("summary")
 

@@ -44,7 +44,7 @@ def draw_panels(panels: Sequence[Panel], n_labels: int, ncols: int | None) -> li
     options.whole_number("n_labels", n_labels, least=0)
     if len(panels) > MAX_PANELS:
         raise ValueError(
-            f"There are {len(panels):,} panels to draw; the limit is {MAX_PANELS}. Draw some groups."
+            f"There are {len(panels):,} panels; the limit is {MAX_PANELS}. Draw fewer groups."
         )
     if ncols is None:
         ncols = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))

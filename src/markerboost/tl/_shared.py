@@ -10,8 +10,8 @@ from .. import _results
 from .._inputs import options
 from .._inputs.request import Request
 from .._matrix.threads import serial_blas
-from .._solvers.boosting import CollinearError
 from .._solvers.candidates import Filters
+from .._solvers.mandatory import CollinearError
 from .._solvers.signatures import Signature, Solver, find_signatures
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -11,12 +11,12 @@ import numpy as np
 from ..._types import Floats
 from ..candidates import Target
 from ..design import Design
-from ..signatures import Problem, Solution, Solver
+from ..signatures import Problem, Solution, Solver, shortfall
 from .certify import boost_certified
 from .fetch import boost_fetching
-from .steps import CollinearError, Path, Settings
+from .steps import Path, Settings
 
-__all__ = ["CollinearError", "Path", "Settings", "boost", "boosting_solver"]
+__all__ = ["Path", "Settings", "boost", "boosting_solver"]
 
 
 def boost(
@@ -38,9 +38,8 @@ def boosting_solver(settings: Settings, n_genes: int) -> Solver:
     rates = np.full(n_genes, settings.nu)
 
     def solution(target: Target, path: Path) -> Solution:
-        note, found = "", target.n_given + len(path.members) - len(target.mandatory)
-        if settings.n_genes is not None and found < settings.n_genes:
-            note = f"only {found} of {settings.n_genes} genes: no other candidate adds to them"
+        found = target.n_given + len(path.members) - len(target.mandatory)
+        note = shortfall(found, settings.n_genes)
         return Solution(path.members, path.after, path.runners_up, note)
 
     def solve(_: Problem, design: Design, targets: list[Target]) -> list[Solution]:

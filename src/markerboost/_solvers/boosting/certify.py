@@ -136,7 +136,7 @@ def _rivals(
     products: Floats, norms: Floats, adjusted: Floats, loadings: Floats, working: Ints,
     members: Ints, gram: Floats, fits: Floats, bars: Floats, sign: int,
 ) -> tuple[Ints, Floats]:  # fmt: skip
-    """The genes whose `(x'r)²/x'x` may reach the bar at some step, and how far their estimate does."""
+    """The genes whose `(x'r)²/x'x` may reach the bar at some step, and their best estimates."""
     n = len(products)
     gene_rests, estimates = adjusted.copy(), np.empty(n)
     for v in range(len(loadings)):

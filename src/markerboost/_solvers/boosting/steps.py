@@ -7,25 +7,11 @@ from numba import njit
 
 from ..._types import Bools, Floats, Ints
 from ..candidates import NO_GENES, Target
-from ..covariates import REDUNDANT
+from ..mandatory import invert
 
 # Scores this close are tied, so that rounding never decides between copies of a gene.
 TIE = 1e-11
 _NOTHING_FIXED = NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0)
-
-
-class CollinearError(ValueError):
-    """Mandatory genes that cannot be told apart."""
-
-    def __init__(self, genes: Ints) -> None:
-        super().__init__(genes)
-        self.genes = genes
-
-    def __str__(self) -> str:
-        return (
-            f"The mandatory features {self.genes.tolist()} are collinear, or nearly so. "
-            "Drop one of them, or set mandatory_ridge above 0."
-        )
 
 
 class Settings(NamedTuple):
@@ -66,7 +52,7 @@ def take_steps(
         fixed, norms = among.searchsorted(target.mandatory), target.norms[target.mandatory]
         penalty = target.ridge * norms
         block = gram[rows[fixed][:, None], places[fixed]] + np.diag(penalty)
-        solve, pull = _inverse(block, norms, target.genes[target.mandatory]), penalty * target.start
+        solve, pull = invert(block, norms, target.genes[target.mandatory]), penalty * target.start
     wanted = len(among) + 1 if settings.n_genes is None else settings.n_genes - target.n_given
     steps = _steps(
         target.products[among], target.norms[among], rates, gram, rows, places,
@@ -74,14 +60,6 @@ def take_steps(
         settings.stepno, wanted, settings.csf, settings.sign, settings.floor * target.norm,
     )  # fmt: skip
     return Path(*_tidy(among, fixed, *steps))
-
-
-def _inverse(block: Floats, norms: Floats, genes: Ints) -> Floats:
-    scale = np.outer(norms, norms) ** -0.5
-    values, vectors = np.linalg.eigh(block * scale)
-    if values[0] < REDUNDANT:
-        raise CollinearError(genes[np.abs(vectors[:, 0]) > 1e-3])
-    return scale * ((vectors / values) @ vectors.T)
 
 
 @njit(nogil=True, cache=True)

@@ -1,0 +1,116 @@
+"""A whole model on one matrix: the published rounds, or the optimum from a growing working set."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from ..._matrix import Matrix
+from ..._types import Bools, Floats
+from ..design import Design
+from .descent import Descent, Penalty
+from .objectives import Loss
+
+# Genes that an output may gain from one check, unless it has more than that already.
+_FIRST_GENES = 24
+_MOST_CHECKS = 60
+
+
+class Fit(NamedTuple):
+    weights: Floats  # outputs × genes
+    bias: Floats
+    history: list[float]
+    violation: float  # the worst, as a multiple of its tolerance; NaN if not checked
+
+
+def published_rounds(
+    matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, n_rounds: int, eta: float,
+    total_weight: float,
+) -> Fit:  # fmt: skip
+    n_outputs, n_genes = len(loss.y), matrix.shape[1]
+    descent = Descent(loss, matrix.to_csc(), np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
+    # The published floor on the curvature is for weights that do not sum to 1.
+    found = descent.run_published(
+        descent.penalty(alpha, reg_lambda), n_rounds, eta, 1e-5 / total_weight
+    )
+    table = np.zeros((n_outputs, n_genes + 1))
+    descent.unpack(found, table)
+    return Fit(table[:, :-1], table[:, -1], descent.history, np.nan)
+
+
+def optimum(
+    matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
+) -> Fit:
+    """Solve on a working set, check all genes in one pass, admit the worst, and repeat."""
+    design = Design(matrix)
+    (n_cells, n_genes), n_outputs = matrix.shape, len(loss.y)
+    tolerances = _tolerances(design, loss, alpha, tol)
+    held, columns = np.empty(0, np.int64), sparse.csc_array((n_cells, 0))
+    table = np.zeros((n_outputs, n_genes + 1))
+    # Without an L1 penalty every gene ends up in the model.
+    mask = np.tile(design.usable & (alpha == 0), (n_outputs, 1))
+    history: list[float] = []
+    slack = 1.0 if alpha == 0 else 1e3
+
+    for _ in range(_MOST_CHECKS):
+        new = np.setdiff1d(np.flatnonzero(mask.any(axis=0)), held)
+        if len(new):
+            columns = sparse.hstack([columns, design.matrix.take_genes(new).to_csc()], format="csc")
+            held = np.append(held, new)
+        descent, places = Descent(loss, columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
+        own = table[:, places]
+        found, converged = descent.minimise(
+            descent.pack(own), descent.penalty(alpha, reg_lambda),
+            slack * descent.pack(tolerances[:, places]), design.centres[held], design.spreads[held],
+            max_rounds - len(history),
+        )  # fmt: skip
+        descent.unpack(found, own)
+        table[:, places] = own
+        history += descent.history
+        if alpha == 0 and converged:
+            worst = 1.0
+            break
+
+        weights, bias_slopes = table[:, :-1], descent.gradient.sum(axis=1)
+        slopes = design.matrix.products(descent.gradient.T)
+        # What is left of the bias's gradient is no merit of a gene.
+        nearness = np.abs(slopes - np.outer(bias_slopes, design.centres)) * design.usable
+        everywhere = Penalty(*(np.broadcast_to(v, weights.shape) for v in (alpha, reg_lambda, 0.0)))
+        misses = everywhere.violations(weights, slopes) * design.usable / tolerances[:, :-1]
+        worst = float(max(misses.max(), (np.abs(bias_slopes) / tolerances[:, -1]).max()))
+        if worst <= 1 or not converged:
+            break
+        # Solve loosely while the working set is still far from complete.
+        outside = float(np.where(mask, 0.0, misses).max())
+        slack = 1.0 if outside * tol < 0.25 else slack
+        mask = _next_working_set(weights, mask, nearness, alpha)
+
+    weights = table[:, :-1]
+    bias = table[:, -1] - weights @ (design.means - design.centres)
+    if loss.objective.exclusive:
+        bias -= bias.mean()
+    return Fit(weights, bias, history or [descent.value], worst)
+
+
+def _tolerances(design: Design, loss: Loss, alpha: float, tol: float) -> Floats:
+    """Outputs × (genes, then the bias) violations that count as none."""
+    y, spreads = loss.y.astype(np.float64), design.spreads
+    sizes = np.sqrt((y - (y @ loss.weights)[:, None]) ** 2 @ loss.weights)
+    sizes = np.where(sizes > 1e-12 * np.abs(y).max(axis=1), sizes, 1.0)
+    # The largest gradient that a gene could have sets the scale where alpha does not.
+    largest = np.outer(sizes, np.where(design.usable, spreads, np.inf))
+    genes = np.maximum(tol * (alpha or 1e-3 * largest), 1e-11 * largest)
+    # An error in the bias shows in each gene's gradient, times its mean.
+    reach = np.maximum(np.abs(design.means), spreads) + ~design.usable
+    bias = (genes / reach).min(axis=1).clip(1e-11 * sizes, tol * sizes)
+    return np.column_stack([genes, bias])
+
+
+def _next_working_set(weights: Floats, mask: Bools, nearness: Floats, alpha: float) -> Bools:
+    """The genes in use, and those outside that are past the threshold or close to it."""
+    chosen = (weights != 0) | (mask & (nearness > 0.8 * alpha))
+    for own, scores, used in zip(chosen, nearness, weights, strict=True):
+        near = np.flatnonzero((scores > 0.8 * alpha) & ~own)
+        room = max(_FIRST_GENES, 2 * np.count_nonzero(used))
+        own[near[np.argsort(-scores[near], kind="stable")[:room]]] = True
+    return chosen

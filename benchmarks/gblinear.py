@@ -103,7 +103,7 @@ def optimum(report, files, groupby):
 def fixed_rounds(report, files, groupby):
     x, y = arrays(simulated())
     for options in (SOFTMAX, {"objective": "multi:softprob", "eta": 0.1}):
-        job = f"10 rounds, CSR 20,000 × 20,000, 20 classes, {'' if 'alpha' in options else 'no '}penalties"
+        job = "10 rounds, CSR 20,000 × 20,000, 20 classes" + ", no penalty" * ("eta" in options)
         mine = timed(lambda o=options: mb.gblinear(x, y, num_round=10, n_jobs=THREADS, **o))
         for updater, target in (("coord_descent", 8), ("shotgun", 2)):
             theirs = timed(lambda u=updater, o=options: run_xgboost(x, y, u, 10, o), budget=1)

@@ -213,7 +213,8 @@ def test_it_says_when_it_falls_short():
         ({"objective": "reg:linear"}, "objective"), ({"alpha": -1}, "alpha"), ({"eta": 0}, "eta"),
         ({"num_round": 0}, "num_round"), ({"objective": "binary:logistic"}, "between 0 and 1"),
         ({"objective": "count:poisson"}, "between 0"), ({"objective": "multi:softprob"}, "classes"),
-        ({"sample_weight": np.zeros(300)}, "sample_weight"), ({"base_margin": [1, 2]}, "base_margin"),
+        ({"sample_weight": np.zeros(300)}, "sample_weight"),
+        ({"base_margin": [1, 2]}, "base_margin"),
         ({"X": np.full((300, 2), np.nan)}, "NaN"),
     ],
 )  # fmt: skip

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         compute_covariance_cache,
     )
     from ._arrays.gblinear import LinearModel, gblinear
+    from ._arrays.stability import StabilityResult, stability_selection
     from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
     from .pl._paths import plot_boosting_coefficient_paths
 
@@ -23,6 +24,7 @@ __all__ = [
     "CovarianceCache",
     "DivergenceError",
     "LinearModel",
+    "StabilityResult",
     "allboost",
     "compute_covariance_cache",
     "datasets",
@@ -30,6 +32,7 @@ __all__ = [
     "get",
     "pl",
     "plot_boosting_coefficient_paths",
+    "stability_selection",
     "tl",
 ]
 
@@ -42,6 +45,8 @@ _HOMES = {
     "ConvergenceWarning": "._solvers.linear.descent",
     "LinearModel": "._arrays.gblinear",
     "gblinear": "._arrays.gblinear",
+    "StabilityResult": "._arrays.stability",
+    "stability_selection": "._arrays.stability",
     "DivergenceError": "._solvers.linear.descent",
     "plot_boosting_coefficient_paths": ".pl._paths",
 }

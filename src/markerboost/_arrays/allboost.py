@@ -70,7 +70,7 @@ def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> Co
     matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
     options.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
     cache = CovarianceCache(matrix)
-    cache._columns = Design(matrix).all_columns()
+    cache._columns = Design.of(matrix).all_columns()
     return cache
 
 
@@ -147,14 +147,15 @@ def allboost(
     if covcache is not None or return_covcache:
         covcache = _take_cache(covcache, matrix)
 
-    design = Design(matrix, center=center)
-    design.cache = None if covcache is None else covcache._columns
     if beta_init is not None:
-        values = values - (design.matrix if center else matrix).times(start.T)
+        used = np.flatnonzero(start.any(axis=0))
+        values = values - matrix.take_genes(used).times(start.T[used])
+    design = Design.of(matrix, values=values, center=center)
+    design.cache = None if covcache is None else covcache._columns
     screen = Screen(design, design.usable, Filters())
     targets = []
-    for t, products in enumerate(design.correlate(values)):
-        target = screen.vector(values[:, t], products, mandatory[t])
+    for t, given in enumerate(mandatory):
+        target = screen.vector(t, given, standardise=False)
         fixed = target.genes[target.mandatory]
         targets.append(target._replace(ridge=ridge[fixed], start=start[t, fixed]))
     paths = boost(design, targets, settings, np.full(n_features, settings.nu))

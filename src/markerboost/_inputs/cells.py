@@ -10,9 +10,10 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .._solvers.covariates import Covariates
-from .._types import Array, Floats, Ints
+from .._types import Array, Bools, Floats, Ints
 from . import options
 from .matrix import real_array
+from .resampling import take_units
 
 MAX_GROUPS = 5000
 MAX_COVARIATE_LEVELS = 2000
@@ -92,6 +93,15 @@ def take_groups(adata: AnnData, groupby: str) -> Labels:
     return labels
 
 
+def take_samples(adata: AnnData, sample_key: str | None, used: Bools) -> Ints | None:
+    """A code per cell, which only the `used` cells need a label for."""
+    if sample_key is None:
+        return None
+    codes, column = np.zeros(adata.n_obs, np.int64), obs_column(adata, sample_key)[used]
+    codes[used] = take_units(column, f"adata.obs[{sample_key!r}]", len(column))
+    return codes
+
+
 class CovariateTable(NamedTuple):
     """Covariates for all cells, some perhaps missing."""
 
@@ -113,7 +123,7 @@ class CovariateTable(NamedTuple):
                     f"in {self.cell_names[rows[gap.argmax()]]!r}. Fill it in or drop those cells."
                 )
         numeric = np.array([values[rows] for values in self.numeric.values()])
-        return Covariates(
+        return Covariates.of(
             [c[rows] for c in self.factors.values()], numeric.reshape(-1, len(rows)).T
         )
 

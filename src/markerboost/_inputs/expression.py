@@ -30,7 +30,7 @@ def take_expression(
     adata: AnnData, layer: str | None, use_raw: bool, normalize: bool | str, n_jobs: int | None
 ) -> Expression:
     options.one_of("normalize", normalize, ["auto", True, False])
-    data, name, var = _locate(adata, layer, options.flag("use_raw", use_raw))
+    data, name, var = locate(adata, layer, options.flag("use_raw", use_raw))
     names = adata.obs_names, var.index
     matrix, low, high, whole = take_matrix(_loaded(data), name, options.n_jobs(n_jobs), names)
 
@@ -57,7 +57,7 @@ def check_anndata(adata: Any) -> None:
         raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}.")
 
 
-def _locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str, pd.DataFrame]:
+def locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str, pd.DataFrame]:
     layers = [name for name in adata.layers if name is not None]
     if use_raw and layer is not None:
         raise ValueError("Pass either layer or use_raw=True, not both.")

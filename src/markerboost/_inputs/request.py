@@ -1,19 +1,17 @@
 """A call to a fitting function, as problems for a solver."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
 from natsort import index_natsorted
 
-from .._solvers.candidates import Filters
+from .._solvers.candidates import FEWEST_CELLS, Filters
 from .._solvers.signatures import Problem
 from .._types import Bools, Floats, Ints
 from . import cells, genes, options
 from .expression import Expression, take_expression
-
-_FEWEST_CELLS = 2
 
 
 class Part(NamedTuple):
@@ -38,6 +36,12 @@ class Targets(NamedTuple):
     parts: list[Part]
     params: dict[str, Any]
     labels: cells.Labels | None = None
+
+    def strata(self) -> Ints:
+        """A code per cell to resample within, or -1. The order of the categories plays no part."""
+        if self.labels is None:
+            return np.zeros(self.n_cells[0] + self.n_left_out[0], np.int64)
+        return np.append(np.argsort(index_natsorted(self.names)), -1)[self.labels.codes]
 
 
 class Request(NamedTuple):
@@ -86,7 +90,7 @@ def group_targets(
     skipped = {
         t: "too few cells: one" if sizes[t] else "no cells"
         for t in eligible
-        if sizes[t] < _FEWEST_CELLS
+        if sizes[t] < FEWEST_CELLS
     }
     # By name, so that the order of the categories cannot change a result.
     wanted = set(eligible if fit_all else reported) - set(skipped)
@@ -118,7 +122,7 @@ def continuous_targets(adata: AnnData, targets: Any, groups: Any, *, fit_all: bo
     skipped = {}
     by_cells: dict[bytes, list[int]] = {}
     for t in range(len(names)) if fit_all else reported:
-        if sizes[t] < _FEWEST_CELLS:
+        if sizes[t] < FEWEST_CELLS:
             skipped[t] = "too few cells with a value"
         else:
             by_cells.setdefault(finite[:, t].tobytes(), []).append(t)
@@ -130,32 +134,39 @@ def continuous_targets(adata: AnnData, targets: Any, groups: Any, *, fit_all: bo
     return Targets(names, reported, sizes, sizes * 0, adata.n_obs - sizes, skipped, parts, params)
 
 
-def take_request(
-    adata: AnnData,
-    targets: Targets,
-    *,
-    layer: str | None,
-    use_raw: bool,
-    normalize: bool | str,
-    mask_var: Any,
-    covariates: Any,
-    mandatory_genes: Any,
-    n_genes: int | None,
-    n_jobs: int | None,
-) -> Request:
-    table = cells.take_covariates(adata, covariates)
-    expression = take_expression(adata, layer, use_raw, normalize, n_jobs)
-    var = expression.var
+def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool) -> Request:
+    """`arguments` are the keywords that fitting functions share, and `groupby` or `targets`."""
+    groups, layer, use_raw, normalize, mask_var = (
+        arguments[name] for name in ("groups", "layer", "use_raw", "normalize", "mask_var")
+    )
+    if "groupby" in arguments:
+        groupby, reference = arguments["groupby"], arguments["reference"]
+        targets = group_targets(adata, groupby, groups, reference, fit_all=fit_all)
+    else:
+        targets = continuous_targets(adata, arguments["targets"], groups, fit_all=fit_all)
+    table = cells.take_covariates(adata, arguments["covariates"])
+    expression = take_expression(adata, layer, use_raw, normalize, arguments["n_jobs"])
+    var, names = expression.var, targets.names
     n_labels = max(int(np.count_nonzero(targets.n_cells)), len(targets.reported))
     options.fits_in_memory("The coefficients of these groups", n_labels, len(var))
     allowed = genes.take_mask(adata, mask_var, var)
-    mandatory = genes.take_mandatory_genes(mandatory_genes, targets.names, var, allowed, n_genes)
+    mandatory = genes.take_mandatory_genes(
+        arguments["mandatory_genes"], names, var, allowed, arguments["n_genes"]
+    )
     params = targets.params | {
+        "groups": None if groups is None else [names[t] for t in targets.reported],
         "layer": layer,
         "use_raw": bool(use_raw),
         "normalize": expression.normalized,
+        "normalize_auto": normalize == "auto",
         "scale": expression.scale,
         "mask_var": None if mask_var is None else allowed,
         "covariates": table.names,
+        "mandatory_groups": [
+            names[t] for t, own in enumerate(mandatory) if targets.n_cells[t] for _ in own
+        ],
+        "mandatory_genes": [
+            var.index[j] for t, own in enumerate(mandatory) if targets.n_cells[t] for j in own
+        ],
     }
     return Request(targets, expression, table, allowed, mandatory, params)

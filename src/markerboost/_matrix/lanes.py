@@ -85,8 +85,8 @@ def tally(_context: Any, out: Any, at: Any, value: Any) -> Any:
     return types.void(out, types.intp, types.float64), generate
 
 
-# Code written with `get`, `put`, `fma` and `times` compiles twice: on flat arrays to scalar arithmetic,
-# and on arrays of `LANES` columns to vector arithmetic on whole rows.
+# Code written with `get`, `put`, `fma` and `times` compiles twice: on flat arrays to scalar
+# arithmetic, and on arrays of `LANES` columns to vector arithmetic on whole rows.
 
 
 class _Row(types.Type):

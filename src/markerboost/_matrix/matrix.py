@@ -116,7 +116,7 @@ class Matrix:
             used = np.flatnonzero(weights[:, part].any(axis=1))
             rows = np.zeros(self.shape[1], np.uint32)
             rows[genes[used]] = 1 + np.arange(len(used))
-            parts.append((rows, _in_lanes(weights[np.append(0, used), part])))
+            parts.append((rows, _in_lanes(np.pad(weights[used, part], ((1, 0), (0, 0))))))
 
         def of_block(block: Block, _: Ints) -> list[Floats]:
             outs = [aligned_zeros(self.shape[1], own.shape[1]) for _, own in parts]

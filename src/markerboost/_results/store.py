@@ -16,6 +16,9 @@ from . import labelling
 from .tables import COLUMNS, Table
 
 FORMAT_VERSION = 1
+_GROUP_COLUMNS = {"group", "predicted"}
+# The function that writes each table that a result may lack.
+_WRITERS = {"stability": "tl.stability", "confusion": "tl.evaluate"}
 
 
 class Result(NamedTuple):
@@ -34,17 +37,37 @@ class Result(NamedTuple):
 
     def table(self, name: str, groups: Any = None) -> pd.DataFrame:
         """A copy of a table, for all groups or for some in the order given."""
-        columns = {column: np.asarray(self.stored[name][column]) for column in COLUMNS[name]}
+        if name not in self.stored:
+            raise ValueError(
+                f"The result {self.key!r} has no {name} table. Run mb.{_WRITERS[name]} first."
+            )
+        stored = self.stored[name]
+        columns = {key: np.asarray(stored[key]) for key in COLUMNS[name] if key in stored}
         # Each kind of file gives text back in a type of its own.
         table = pd.DataFrame(
             {k: v if v.dtype.kind in "biuf" else v.astype(object) for k, v in columns.items()}
         )
-        if self.renames:
-            table["group"] = [self.renames.get(group, group) for group in table["group"]]
+        for column in _GROUP_COLUMNS & set(table) if self.renames else ():
+            table[column] = [self.renames.get(group, group) for group in table[column]]
         if groups is not None:
             places = pd.Index(self.select(groups)).get_indexer(table["group"])
             table = table.iloc[np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]]
         return table.reset_index(drop=True)
+
+    def stops(self) -> dict[str, float]:
+        """Where cross-validation said to stop each group's path, if it was asked."""
+        stops = self.stored.get("stops", {"group": [], "value": []})
+        names = (self.renames.get(group, str(group)) for group in stops["group"])
+        return dict(zip(names, map(float, stops["value"]), strict=True))
+
+    def require_groups(self, what: str) -> None:
+        if "groupby" not in self.params:
+            raise ValueError(
+                f"{what} needs groups, but {self.key!r} was fitted to continuous targets."
+            )
+
+    def stale(self, cause: str) -> ValueError:
+        return ValueError(f"The result {self.key!r} is stale: {cause} since the fit. Fit again.")
 
 
 def check_key(adata: AnnData, key: Any) -> None:
@@ -67,7 +90,7 @@ def check_key(adata: AnnData, key: Any) -> None:
 
 def write(
     adata: AnnData, key: str, request: Request, params: dict[str, Any],
-    tables: dict[str, Table],
+    tables: dict[str, Table], stops: dict[int, float],
 ) -> None:  # fmt: skip
     groups, markers = tables["summary"]["group"], tables["markers"]
     # `.raw` may hold genes that `var` lacks.
@@ -80,14 +103,29 @@ def write(
 
     entry = {
         "format_version": FORMAT_VERSION,
-        "params": {name: _storable(value) for name, value in (request.params | params).items()},
+        "params": {name: _storable(value) for name, value in params.items()},
         "groups": groups.copy(),
+        "shape": np.array(request.expression.matrix.shape),
         **tables,
     }
+    if stops:
+        names = [request.targets.names[t] for t in stops]
+        entry["stops"] = {"group": _storable(names), "value": np.array([*stops.values()], float)}
     if request.targets.labels is not None:
         entry["labelling"] = labelling.record(adata, request.targets.labels)
     adata.varm[key] = coefficients
     adata.uns[key] = entry
+
+
+def extend(
+    adata: AnnData, result: Result, name: str, params: dict[str, Any], tables: dict[str, Table]
+) -> None:
+    """Add tables to a result, with groups under the names that the result has for them."""
+    stored_names = {now: then for then, now in result.renames.items()}
+    for table in tables.values():
+        for column in _GROUP_COLUMNS & set(table):
+            table[column] = _storable([stored_names.get(group, group) for group in table[column]])
+    adata.uns[result.key] = {**adata.uns[result.key], f"{name}_params": params, **tables}
 
 
 def read(adata: AnnData, key: str) -> Result:

@@ -19,13 +19,20 @@ COLUMNS = {
     ],
     "markers": [
         "group", "names", "position", "coefficient", "importance", "step", "logfoldchanges",
-        "pct_nz_group", "pct_nz_reference", "mandatory",
+        "pct_nz_group", "pct_nz_reference", "mean", "mandatory",
     ],
     "path": ["group", "step", "names", "position", "coefficient", "rank"],
     "alternatives": [
         "group", "names", "position", "alternative", "alternative_position", "correlation",
         "strength", "fit_retained",
     ],
+    "stability": [
+        "group", "names", "position", "frequency", "stable", "coefficient_mean", "coefficient_sd",
+        "sign_agreement", "n_samples_higher", "n_samples",
+    ],
+    "stability_summary": ["group", "n_stable", "expected_false_positives", "stability_note"],
+    "evaluation_summary": ["group", "precision", "recall", "f1", "auroc"],
+    "confusion": ["group", "predicted", "n_cells", "confused"],
 }  # fmt: skip
 
 
@@ -70,6 +77,10 @@ def _markers_and_path(
     inside = joined("inside")
     outside = (joined("overall") - inside).clip(0) / summary["n_reference"][owners].clip(1)
     inside /= summary["n_cells"][owners]
+    # A continuous target has no group: its cells are all those of the fit.
+    means = np.where(
+        np.isnan(inside[0]), joined("overall")[0] / summary["n_cells"][owners], inside[0]
+    )
     if expression.scale == "signed":
         inside[:] = outside[:] = np.nan
     markers = {
@@ -81,6 +92,7 @@ def _markers_and_path(
         "logfoldchanges": _log_fold_changes(inside[0], outside[0] * (outside[1] > 0), expression),
         "pct_nz_group": inside[1],
         "pct_nz_reference": outside[1],
+        "mean": means,
         "mandatory": mandatory,
     }
     steps, columns = np.nonzero(changed)

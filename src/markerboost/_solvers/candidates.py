@@ -7,11 +7,12 @@ import numpy as np
 from numba import njit
 
 from .._types import Array, Bools, Floats, Ints
-from .covariates import REDUNDANT
+from .covariates import REDUNDANT, centred
 from .design import Design
 
 #: How many of a target's strongest candidates are singled out.
 LEADERS = 40
+FEWEST_CELLS = 2
 NO_GENES = np.empty(0, np.int64)
 
 # By the last filter that left any gene.
@@ -41,6 +42,8 @@ class Target(NamedTuple):
     leaders: Ints  # sorted places: the mandatory genes, and those that explain most on their own
     norm: float  # y'y
     reason: str  # why there is no candidate
+    all_products: Floats  # of `y` with every gene
+    n_eligible: int  # genes that chance could have made candidates
     n_given: int  # mandatory genes, also those left out because they do not vary
     ridge: Floats | float = 0.0  # per mandatory gene, relative to its norm
     start: Floats | float = 0.0  # their coefficients that `y` is already the residual of
@@ -63,6 +66,8 @@ class Screen:
         """The indicator of a label, scaled to variance 1."""
         design = self._design
         size, n_cells = int(design.stats.sizes[label]), design.n_cells
+        if size < FEWEST_CELLS or size == n_cells:
+            return self._nothing(given, "too few cells")
         spread = math.sqrt(size * (n_cells - size)) / n_cells
         products, residual = design.correlate_label(label)
         products /= spread
@@ -73,12 +78,19 @@ class Screen:
             return self._target(products, given, counts, extent, "")
         return self._vector(products, residual / spread, given, counts, n_cells)
 
-    def vector(self, values: Floats, products: Floats, given: Ints) -> Target:
-        """A continuous target, whose `products` come from `Design.correlate`."""
+    def vector(self, column: int, given: Ints, standardise: bool) -> Target:
+        """A continuous target."""
         design = self._design
-        residual = design.covariates.residual(values) if design.center else values
-        total = values.var() * len(values) if design.center else 0.0
-        return self._vector(products, residual, given, (design.counts, design.n_cells, 0), total)
+        products, residual = design.correlate_values(column)
+        variance = float(centred(design.values[:, column]).var()) if design.center else 0.0
+        if standardise and variance:
+            products, residual, variance = products / variance**0.5, residual / variance**0.5, 1.0
+        counts = design.counts, design.n_cells, 0
+        return self._vector(products, residual, given, counts, variance * design.n_cells)
+
+    def _nothing(self, given: Ints, reason: str) -> Target:
+        counts, extent = (self._design.counts, 1, 0), (0.0, 0.0, 0.0, self._variances)
+        return self._target(np.zeros(len(self._variances)), given, counts, extent, reason)
 
     def _vector(
         self, products: Floats, residual: Floats, given: Ints, counts: tuple, total: float
@@ -87,10 +99,12 @@ class Screen:
         norm, variances = float(squares.sum()), self._variances
         if norm <= REDUNDANT * total:
             reason = "confounded: the covariates explain it fully" if total else "it is constant"
-            return self._target(products * 0, given, counts, (0.0, 0.0, 0.0, variances), reason)
+            return self._nothing(given, reason)
         # A group that lies in one batch meets that batch's variance, not the average one.
         for codes, within in zip(design.covariates.factors, design.level_variances, strict=True):
-            variances = np.maximum(variances, np.bincount(codes, squares / norm) @ within)
+            variances = np.maximum(
+                variances, np.bincount(codes, squares / norm, len(within)) @ within
+            )
         extent = norm, residual.min(), residual.max(), variances
         return self._target(products, given, counts, extent, "")
 
@@ -98,7 +112,7 @@ class Screen:
         self, products: Floats, given: Ints, counts: tuple, extent: tuple, reason: str
     ) -> Target:
         design, filters = self._design, self._filters
-        genes, passed = _filter(
+        genes, passed, n_eligible = _filter(
             NO_GENES if reason else self._genes, products, filters.sign,
             design.counts, *counts, filters.min_fraction,
             design.stats.lows, design.means, design.stats.highs, *extent, self._bar,
@@ -108,7 +122,7 @@ class Screen:
             fixed = given[self._fixable[given]]
             genes = np.union1d(genes, fixed)
             mandatory = np.searchsorted(genes, fixed)
-        products, norms = products[genes], design.norms[genes]
+        all_products, products, norms = products, products[genes], design.norms[genes]
         leaders = np.arange(len(genes))
         if len(genes) > LEADERS:
             scores = products**2 / norms
@@ -117,7 +131,7 @@ class Screen:
             leaders = np.sort(scores.argpartition(-count)[-count:])
         return Target(
             genes, products, norms, design.adjusted[genes], mandatory, leaders,
-            extent[0], reason or _REASONS[passed], len(given),
+            extent[0], reason or _REASONS[passed], all_products, n_eligible, len(given),
         )  # fmt: skip
 
 
@@ -127,8 +141,8 @@ def _filter(
     all_counts: Array, counts: Array, n_inside: int, n_outside: int, min_fraction: float,
     lows: Floats, means: Floats, highs: Floats,
     norm: float, y_low: float, y_high: float, variances: Floats, bar: float,
-) -> tuple[Ints, int]:  # fmt: skip
-    """The genes that pass, and the number of filters that some gene passed.
+) -> tuple[Ints, int, int]:  # fmt: skip
+    """The genes that pass, how many filters some gene passed, and how many genes are detected.
 
     The noise filter is Bennett's inequality. If a gene has nothing to do with the target, their
     inner product is a sum of independent terms with mean 0. With total variance `v` and no term
@@ -136,16 +150,17 @@ def _filter(
     `h(u) = (1 + u) log(1 + u) - u`. Unlike a normal tail, this holds for a gene seen in three
     cells. A gene passes if the chance is at most `exp(-bar)`.
     """
-    kept, n, passed = np.empty(len(genes), np.int64), 0, 0
+    kept, n, passed, n_detected = np.empty(len(genes), np.int64), 0, 0, 0
     for gene in genes:
         j = np.uint64(gene)
         product, variance = products[j], norm * variances[j]
         # A gene that is lower in the group has to be seen in the reference.
-        lower = (product < 0) & (n_outside > 0)
+        lower = ((sign or product) < 0) & (n_outside > 0)
         fraction = (all_counts[j] - counts[j] if lower else counts[j]) / (
             n_outside if lower else n_inside
         )
         directed = (sign == 0) | (sign * product > 0)
+        n_detected += fraction >= min_fraction
         detected = directed & (fraction >= min_fraction)
         passed = max(passed, 1 + directed + detected)
         # Bennett's bound is never below the normal one, which is much cheaper.
@@ -161,4 +176,4 @@ def _filter(
                 continue
         kept[n] = gene
         n += 1
-    return kept[:n].copy(), passed + (n > 0)
+    return kept[:n].copy(), passed + (n > 0), n_detected

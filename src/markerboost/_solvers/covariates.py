@@ -13,40 +13,52 @@ REDUNDANT = 1e-9
 
 
 class Covariates:
-    """Factors as level codes, and numeric columns (cells × k). There may be none of either."""
+    """Factors as level codes, and standardised numeric columns. There may be none of either."""
 
-    def __init__(self, factors: Sequence[Ints], numeric: Floats) -> None:
+    def __init__(self, factors: Sequence[Ints], n_levels: Sequence[int], numeric: Floats) -> None:
         n_cells = len(numeric)
-        self.factors = [np.unique(codes, return_inverse=True)[1] for codes in factors]
-        self.numeric, self.whitening = numeric, np.empty((0, 0))
+        self.factors, self.n_levels, self.numeric = factors, n_levels, numeric
+        #: `(columns - means) @ whitening` is orthonormal, without the redundant directions.
+        self.whitening: Floats = np.empty((0, 0))
         if not factors and not numeric.size:
             return
-        self.numeric = standardised(numeric)
         indicators = [
-            sparse.csr_array((np.ones(n_cells), codes, np.arange(n_cells + 1)))
-            for codes in self.factors
+            sparse.csr_array((np.ones(n_cells), codes, np.arange(n_cells + 1)), (n_cells, width))
+            for codes, width in zip(factors, n_levels, strict=True)
         ]
         #: Cells × (every level of every factor, then the numeric columns).
-        self.columns = sparse.hstack([*indicators, sparse.csr_array(self.numeric)], format="csr")
+        self.columns = sparse.hstack([*indicators, sparse.csr_array(numeric)], format="csr")
         self.means = self.columns.sum(axis=0) / n_cells
         gram = (self.columns.T @ self.columns).toarray()
         scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1))
-        gram -= n_cells * np.outer(self.means, self.means)
-        values, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+        self._gram = (gram - n_cells * np.outer(self.means, self.means)) * scale * scale[:, None]
+        values, vectors = np.linalg.eigh(self._gram)
         kept = values > REDUNDANT
-        #: `(columns - means) @ whitening` is orthonormal, without the redundant directions.
         self.whitening = scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
     @classmethod
-    def none(cls, n_cells: int) -> Self:
-        return cls([], np.empty((n_cells, 0)))
+    def of(cls, factors: Sequence[Ints], numeric: Floats) -> Self:
+        """From any codes and any numbers."""
+        codes = [np.unique(own, return_inverse=True)[1] for own in factors]
+        numeric = standardised(numeric) if numeric.size else numeric
+        return cls(codes, [int(own.max()) + 1 for own in codes], numeric)
 
     @property
     def rank(self) -> int:
         return self.whitening.shape[1]
 
     def take_rows(self, rows: Array) -> "Covariates":
-        return Covariates([codes[rows] for codes in self.factors], self.numeric[rows])
+        """With the same columns, so that sums over different rows can be added."""
+        return Covariates(
+            [codes[rows] for codes in self.factors], self.n_levels, self.numeric[rows]
+        )
+
+    def informative(self) -> Ints:
+        """The columns of the covariates that add something to those before them."""
+        ends = np.cumsum([*self.n_levels, *[1] * self.numeric.shape[1]])
+        ranks = [(np.linalg.eigvalsh(self._gram[:end, :end]) > REDUNDANT).sum() for end in ends]
+        adds = np.repeat(np.diff(ranks, prepend=0) > 0, np.diff(ends, prepend=0))
+        return np.flatnonzero(adds & (self._gram.diagonal() > REDUNDANT))
 
     def coordinates(self, centred: Floats) -> Floats:
         """Of a centred vector, in the orthonormal basis."""
@@ -54,7 +66,7 @@ class Covariates:
 
     def residual(self, vector: Floats) -> Floats:
         """What is left of one value per cell after a least-squares fit, constant included."""
-        vector = vector - vector.mean()
+        vector = centred(vector)
         if self.rank:
             weights = self.whitening @ self.coordinates(vector)
             vector -= self.columns @ weights - self.means @ weights

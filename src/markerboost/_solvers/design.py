@@ -5,67 +5,84 @@ the adjusted inner product of two genes is `x_a'x_b - L_a'L_b`. Sparse data stay
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from .._matrix import Matrix, Moments
+from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
-from .covariates import REDUNDANT, Covariates, centred
+from .covariates import REDUNDANT, Covariates
+from .sums import Sums, compact, take_sums, well_conditioned
 
-# With less variance than this share of its mean square, centring by algebra would lose digits.
-_ILL_CONDITIONED = 1e-4
 # The size of one pass's result, which every running block holds a copy of.
 _VALUES_PER_PASS = 2**22
 
 
+class Probe(NamedTuple):
+    """A combination of genes, and its adjusted inner product with every gene."""
+
+    genes: Ints
+    weights: Floats
+    products: Floats
+
+
 class Design:
-    """The predictors of a fit.
+    """The predictors of a fit, with its labels and its continuous targets.
 
     Attributes
     ----------
-    stats
-        Moments of the matrix as given, per label.
-    norms
-        Each gene's sum of squares, about its mean unless `center` is false.
+    matrix, centres
+        The matrix, in which genes far from zero have been shifted, and its means.
+    stats, means, counts
+        Moments of the matrix as given, per label; its means; its non-zero values per gene.
+    values, origins
+        The continuous targets are their sum: the first stay near zero, for accuracy.
+    norms, spreads
+        Each gene's sum of squares and its root mean square, about its mean if `center`.
     adjusted
-        The same, after the covariates too.
+        The sum of squares after the covariates too.
     usable
         Genes that vary, and not only with the covariates.
     level_variances
         Per factor: levels × genes variances within each level.
+    cache
+        Unadjusted Gram columns by gene. If set, `columns` reads them from here and adds to it.
+    head_starts
+        Per target: genes whose Gram matrix is known already, and a probe.
     """
 
     def __init__(
-        self,
-        matrix: Matrix,
-        *,
-        labels: Ints | None = None,
-        covariates: Covariates | None = None,
-        center: bool = True,
-    ) -> None:
+        self, matrix: Matrix, sums: Sums, labels: Ints, covariates: Covariates, values: Floats,
+        center: bool, origins: Floats,
+    ) -> None:  # fmt: skip
+        self.matrix, self.labels, self.covariates = matrix, labels, covariates
+        self.values, self.origins, self.center = values, origins, center
         self.n_cells = n = matrix.shape[0]
-        self.covariates = covariates or Covariates.none(n)
-        self.center = center
-        #: Unadjusted Gram columns by gene. If set, `columns` reads them from here and adds to it.
         self.cache: dict[int, Floats] | None = None
+        self.head_starts: dict[int, tuple[Ints, Probe]] = {}
         self._known_grams: dict[int, tuple[Ints, Floats]] = {}
 
-        self.labels = labels = np.zeros(n, np.int64) if labels is None else labels
-        self.stats = matrix.moments(labels, int(labels.max()) + 1)
-        self.matrix, moments = _well_conditioned(matrix, self.stats, labels)
-        self.means = self.stats.sums.sum(axis=0) / n
+        self.stats, self._label_sums = sums.stats, sums.shifted.sums
+        self._sums = totals = sums.shifted.sums.sum(axis=0)
+        self.centres = totals / n
+        self.means = self.centres if sums.shifted is sums.stats else self.stats.sums.sum(axis=0) / n
         self.counts = self.stats.counts.sum(axis=0, dtype=np.int32)
-        self._label_sums = moments.sums
-        self._sums = sums = moments.sums.sum(axis=0)
-        #: The means of `matrix`, in which genes far from zero have been shifted.
-        self.centres = sums / n
         varies = self.stats.highs > self.stats.lows
-        self.norms = np.where(varies, moments.squares.sum(axis=0) - sums**2 / n, 0.0)
+        self.norms = np.maximum(sums.shifted.squares.sum(axis=0) - totals**2 / n, 0.0) * varies
 
-        self.level_variances: list[Floats] = []
-        self._covariate_loadings = self._load_covariates()
-        self._loadings = np.column_stack([sums / np.sqrt(n), self._covariate_loadings.T])
+        n_numeric = covariates.numeric.shape[1]
+        self._value_products = sums.products[n_numeric:]
+        self.level_variances = [
+            (squares - own**2 / np.maximum(sizes, 1)[:, None]) / np.maximum(sizes - 1, 1)[:, None]
+            for sizes, own, squares, *_ in sums.levels
+        ]
+        self._covariate_loadings = np.empty((0, len(totals)))
+        if covariates.rank:
+            raw = np.vstack([*(level.sums for level in sums.levels), sums.products[:n_numeric]])
+            raw -= np.outer(covariates.means, totals)
+            self._covariate_loadings = covariates.whitening.T @ raw
+        self._loadings = np.column_stack([totals / np.sqrt(n), self._covariate_loadings.T])
         self._signed_loadings = self._loadings
         if not center:
             # The means are projected out all the same, for accuracy, and then added back.
@@ -76,16 +93,40 @@ class Design:
         self.adjusted = self.norms - (self._covariate_loadings**2).sum(axis=0)
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
 
-    def correlate(self, targets: Floats) -> Floats:
-        """Targets × genes inner products with cells × targets vectors. One pass."""
-        residuals = np.column_stack([self.covariates.residual(y) for y in centred(targets).T])
-        products = self.matrix.products(residuals)
+    @classmethod
+    def of(
+        cls,
+        matrix: Matrix,
+        *,
+        labels: Ints | None = None,
+        covariates: Covariates | None = None,
+        values: Floats | None = None,
+        center: bool = True,
+    ) -> Self:
+        """Take the sums: one pass, and one more for each factor and for numbers per cell."""
+        nothing = np.empty((matrix.shape[0], 0))
+        labels = np.zeros(len(nothing), np.int64) if labels is None else labels
+        covariates = covariates or Covariates([], [], nothing)
+        values = nothing if values is None else values
+        stats = compact(matrix.moments(labels, int(labels.max()) + 1))
+        matrix = well_conditioned(matrix, stats)
+        sums = take_sums(matrix, stats, labels, covariates, values - values[:1])
+        return cls(matrix, sums, labels, covariates, values - values[:1], center, values[0])
+
+    def correlate_values(self, column: int) -> tuple[Floats, Floats]:
+        """Every gene's inner product with a continuous target, and what covariates leave of it."""
+        values = self.values[:, column]
+        mean = values.mean()
+        products = self._value_products[column] - mean * self._sums
         if not self.center:
-            products += np.outer(targets.sum(axis=0), self.means)
-        return products
+            values = values + self.origins[column]
+            return products + values.sum() * self.means, values
+        if self.covariates.rank:
+            products -= self.covariates.coordinates(values - mean) @ self._covariate_loadings
+        return products, self.covariates.residual(values)
 
     def correlate_label(self, label: int) -> tuple[Floats, Floats | None]:
-        """The same for a label's 0/1 indicator, with no pass, and what covariates leave of it."""
+        """The same for a label's 0/1 indicator. Without covariates, the second is `None`."""
         share = self.stats.sizes[label] / self.n_cells
         products = self._label_sums[label] - share * self._sums
         if not self.covariates.rank:
@@ -117,6 +158,12 @@ class Design:
                 grams[key] = gram - self._explained(genes, genes)
                 known[key] = genes, grams[key]
         return grams
+
+    def give_head_start(self, key: int, genes: Ints, gram: Floats, probe: Probe) -> None:
+        """Take an unadjusted Gram matrix and probe that were worked out elsewhere."""
+        self._known_grams[key] = genes, gram - self._explained(genes, genes)
+        explained = self._loadings @ (probe.weights @ self._signed_loadings[probe.genes])
+        self.head_starts[key] = genes, probe._replace(products=probe.products - explained)
 
     def products(self, fits: Sequence[tuple[Ints, Floats]], onto: Ints) -> Floats:
         """Fits × `onto` inner products, each fit being genes among `onto` and their weights."""
@@ -166,29 +213,3 @@ class Design:
 
     def _explained(self, rows: Ints, columns: Ints) -> Floats:
         return self._signed_loadings[rows] @ self._loadings[columns].T
-
-    def _load_covariates(self) -> Floats:
-        covariates, sums = self.covariates, []
-        for codes in covariates.factors:
-            levels = self.matrix.moments(codes, int(codes.max()) + 1)
-            sizes = levels.sizes[:, None]
-            sums.append(levels.sums)
-            spread = levels.squares - levels.sums**2 / sizes
-            self.level_variances.append(spread / np.maximum(sizes - 1, 1))
-        if covariates.numeric.size:
-            sums.append(self.matrix.products(covariates.numeric))
-        if not sums:
-            return np.empty((0, len(self._sums)))
-        return covariates.whitening.T @ (np.vstack(sums) - np.outer(covariates.means, self._sums))
-
-
-def _well_conditioned(matrix: Matrix, stats: Moments, labels: Ints) -> tuple[Matrix, Moments]:
-    """Move genes that lie far from zero next to it. Centred fits do not notice a shift."""
-    n_cells = matrix.shape[0]
-    squares = stats.squares.sum(axis=0)
-    far = squares - stats.sums.sum(axis=0) ** 2 / n_cells < _ILL_CONDITIONED * squares
-    far &= stats.counts.sum(axis=0) == n_cells
-    if not far.any():
-        return matrix, stats
-    matrix = matrix.shifted(np.where(far, stats.highs, 0.0))
-    return matrix, matrix.moments(labels, len(stats.sizes))

@@ -13,7 +13,7 @@ from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
 from .alternatives import alternatives
 from .candidates import NO_GENES, Filters, Screen, Target
-from .covariates import Covariates, standardised
+from .covariates import Covariates
 from .design import Design
 
 
@@ -29,6 +29,16 @@ class Problem:
     labels: Ints | None = None
     groups: Sequence[int] = ()
     values: Floats | None = None
+    standardise: bool = True  # the values
+    center: bool = True
+    #: Per target, where cross-validation said to stop: a number of steps or a penalty.
+    stops: Sequence[float] | None = None
+
+    def design(self) -> Design:
+        return Design.of(
+            self.matrix, labels=self.labels, covariates=self.covariates, values=self.values,
+            center=self.center,
+        )  # fmt: skip
 
 
 class Solution(NamedTuple):
@@ -77,12 +87,11 @@ def pose(problem: Problem, design: Design) -> list[Target]:
     screen = Screen(design, problem.allowed, problem.filters)
     if problem.values is None:
         return list(map(screen.group, problem.groups, problem.mandatory))
-    values = standardised(problem.values)
-    return list(map(screen.vector, values.T, design.correlate(values), problem.mandatory))
+    return [screen.vector(t, own, problem.standardise) for t, own in enumerate(problem.mandatory)]
 
 
 def find_signatures(problem: Problem, solver: Solver) -> list[Signature]:
-    design = Design(problem.matrix, labels=problem.labels, covariates=problem.covariates)
+    design = problem.design()
     targets = pose(problem, design)
     solutions = solver(problem, design, targets)
     pools = list(map(_pool, targets, solutions))

@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .. import _results
 from .._inputs import options
-from .._inputs.genes import find_genes
-from .._types import Array
+from ._names import named
 
 
 def markers_df(
@@ -40,10 +38,20 @@ def markers_df(
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change as scanpy computes it, and the fractions of cells in which the gene
         is detected. NaN for data with negative values and for continuous targets.
+    `mean`
+        Of the fitted values in the group.
     `mandatory`
         Whether the gene was given rather than chosen.
+    `frequency`, `n_samples_higher`, `n_samples`
+        After `tl.stability`: as in `stability_df`.
     """
-    return _table(adata, _results.read(adata, key), "markers", group, gene_symbols)
+    result = _results.read(adata, key)
+    table = result.table("markers", group)
+    if "stability" in result.stored:
+        votes = result.table("stability")
+        votes = votes.filter(["group", "position", "frequency", "n_samples_higher", "n_samples"])
+        table = table.merge(votes, how="left", on=["group", "position"])
+    return named(adata, result, table, gene_symbols)
 
 
 def marker_dict(
@@ -60,7 +68,7 @@ def marker_dict(
     """
     most = None if n_genes is None else options.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)
-    table = _table(adata, result, "markers", None, gene_symbols)
+    table = named(adata, result, result.table("markers"), gene_symbols)
     genes: dict[str, list[str]] = {group: [] for group in result.groups}
     for group, name in zip(table["group"], table[gene_symbols or "names"], strict=True):
         genes[group].append(name)
@@ -82,8 +90,61 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
         The cells that the group was compared with, and those that had no label.
     `alpha`
         The L1 penalty at which the group's path ended; NaN for a fit without one.
+    `n_stable`, `expected_false_positives`, `stability_note`
+        After `tl.stability`: the stable genes, a bound on how many of them are false on average,
+        and why nothing is stable or why the bound is NaN.
+    `precision`, `recall`, `f1`, `auroc`, `confused_with`
+        After `tl.evaluate`: the held-out scores, and the groups that this one cannot be told from,
+        joined by "; ". Those are the groups with which it swaps a fifth of the cells or more.
     """
-    return _results.read(adata, key).table("summary")
+    result = _results.read(adata, key)
+    table = result.table("summary")
+    for name in ("stability_summary", "evaluation_summary"):
+        if name in result.stored:
+            table = table.merge(result.table(name), how="left", on="group")
+    if "confusion" in result.stored:
+        pairs = result.table("confusion").query("confused")[["group", "predicted"]].to_numpy()
+        others: dict[str, dict[str, None]] = {}
+        for first, second in [*pairs, *pairs[:, ::-1]]:
+            others.setdefault(first, {})[second] = None
+        table["confused_with"] = ["; ".join(others.get(group, ())) for group in table["group"]]
+    return table
+
+
+def stability_df(
+    adata: AnnData, group: Any = None, *, key: str = "markerboost", gene_symbols: str | None = None
+) -> pd.DataFrame:
+    """After `tl.stability`: a row per gene that the fit or any half-sample chose, most often first.
+
+    The parameters are those of `markers_df`.
+
+    Returns
+    -------
+    `group`, `names`, `frequency`, `stable`
+        The share of half-samples that chose the gene, and whether it reaches the threshold.
+    `coefficient_mean`, `coefficient_sd`, `sign_agreement`
+        Over the half-samples that chose it. The last is the share of the commoner sign.
+    `n_samples_higher`, `n_samples`
+        With a `sample_key`: in how many donors its mean is higher in the group than in the
+        reference, and how many donors have the group.
+    `in_signature`
+        Whether the fit on all cells chose it.
+    """
+    result = _results.read(adata, key)
+    table = result.table("stability", group)
+    genes = [
+        pd.MultiIndex.from_frame(t[["group", "position"]]) for t in (table, result.table("markers"))
+    ]
+    table["in_signature"] = genes[0].isin(genes[1])
+    return named(adata, result, table, gene_symbols)
+
+
+def confusion_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
+    """After `tl.evaluate`: held-out cells by their group (rows) and the predicted one (columns)."""
+    table = _results.read(adata, key).table("confusion")
+    groups = table["group"].unique()
+    wide = table.pivot(index="group", columns="predicted", values="n_cells")
+    return wide.reindex(index=groups, columns=groups).fillna(0).astype(int)
 
 
 def path_df(
@@ -94,7 +155,8 @@ def path_df(
     The columns are `group`, `step` (from 1), `names`, the `coefficient` after that step, and the
     gene's `rank` in the final signature (from 1). The parameters are those of `markers_df`.
     """
-    return _table(adata, _results.read(adata, key), "path", group, gene_symbols)
+    result = _results.read(adata, key)
+    return named(adata, result, result.table("path", group), gene_symbols)
 
 
 def alternatives_df(
@@ -120,44 +182,5 @@ def alternatives_df(
         The same ratio for the whole signature with and without the swap, by least squares.
         Near 1, the swap costs nothing.
     """
-    return _table(adata, _results.read(adata, key), "alternatives", group, gene_symbols)
-
-
-def _table(
-    adata: AnnData, result: _results.Result, name: str, group: Any, gene_symbols: str | None
-) -> pd.DataFrame:
-    table = result.table(name, group)
-    for names, prefix in (("names", ""), ("alternative", "alternative_")):
-        if names not in table:
-            continue
-        positions = table.pop(f"{prefix}position").to_numpy()
-        if gene_symbols is not None:
-            symbols = _symbols(
-                adata, result, table[names].to_numpy(object), positions, gene_symbols
-            )
-            table[prefix + gene_symbols] = symbols
-    return table
-
-
-def _symbols(
-    adata: AnnData, result: _results.Result, names: Array, positions: Array, column: str
-) -> Array:
-    """The genes' entries in a column of `var`, or their names where it has none."""
-    tables = [adata.var] if adata.raw is None else [adata.var, adata.raw.var]
-    if result.params["use_raw"]:
-        tables.reverse()
-    known = {name for table in tables for name in table.columns}
-    if column not in known:
-        raise options.unknown(column, known, "adata.var column")
-    var = next(table for table in tables if column in table.columns)
-    # Positions tell genes of one name apart, so long as the genes have not moved.
-    if not (positions < len(var)).all() or (var.index[positions] != names).any():
-        gone = names[~pd.Index(names).isin(var.index)]
-        if len(gone):
-            raise ValueError(
-                f"The result {result.key!r} is stale: its genes {options.listing(set(gone))} are "
-                f"no longer in the var table that holds {column!r}."
-            )
-        positions = find_genes(names, var)[pd.factorize(names)[0]]
-    symbols = var[column].iloc[positions].to_numpy(object)
-    return np.where(pd.isna(symbols) | (symbols.astype(str) == ""), names, symbols)
+    result = _results.read(adata, key)
+    return named(adata, result, result.table("alternatives", group), gene_symbols)

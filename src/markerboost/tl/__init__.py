@@ -1,6 +1,8 @@
 """Tools: each fits to an AnnData and stores its result there."""
 
 from ._allboost import allboost, programs
+from ._evaluate import evaluate
 from ._gblinear import gblinear
+from ._stability import stability
 
-__all__ = ["allboost", "gblinear", "programs"]
+__all__ = ["allboost", "evaluate", "gblinear", "programs", "stability"]

@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
 from anndata import AnnData
 
-from .. import _results
-from .._inputs.boosting import take_filters, take_settings
-from .._inputs.request import continuous_targets, group_targets, take_request
-from .._solvers.boosting import Settings, boosting_solver
-from ._shared import fit_and_store, shared_docs
+from ._docs import shared_docs
+from ._fit import fit_and_store
 
 
 @shared_docs
@@ -17,7 +15,7 @@ def allboost(
     adata: AnnData,
     groupby: str,
     *,
-    stepno: int = 20,
+    stepno: int | Literal["cv"] = 20,
     nu: float = 0.1,
     csf: float = 0.9,
     independent: bool = True,
@@ -36,6 +34,7 @@ def allboost(
     key_added: str = "markerboost",
     copy: bool = False,
     n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
 ) -> AnnData | None:
     """Find a short marker signature for each group of cells, by componentwise L2 boosting.
 
@@ -49,7 +48,10 @@ def allboost(
         Log-normalised values or counts, dense or sparse.
     groupby
         The column of `obs` with the labels. Cells without one are left out.
-    stepno, nu, csf, independent
+    stepno
+        Steps per group. `"cv"` takes for each group the fewest steps whose error in 5-fold
+        cross-validation is within one standard error of the best, which may be none.
+    nu, csf, independent
         As in `markerboost.allboost`. With `independent=False`, groups run in the natural order of
         their names.
     n_genes
@@ -57,18 +59,10 @@ def allboost(
     {filters}
     {groups}
     {data}
+    rng
+        A seed or a generator, for the folds of cross-validation.
     """
-    _results.check_key(adata, key_added)
-    filters = take_filters(direction, min_fraction, noise_level)
-    settings = take_settings(stepno, nu, csf, independent, filters.sign, n_genes)
-    targets = group_targets(adata, groupby, groups, reference, fit_all=not independent)
-    request = take_request(
-        adata, targets, layer=layer, use_raw=use_raw, normalize=normalize, mask_var=mask_var,
-        covariates=covariates, mandatory_genes=mandatory_genes, n_genes=n_genes, n_jobs=n_jobs,
-    )  # fmt: skip
-    solver = boosting_solver(settings, len(request.allowed))
-    params = _params(settings, direction)
-    return fit_and_store(adata, request, filters, solver, params, key_added, copy)
+    return fit_and_store("allboost", locals())
 
 
 @shared_docs
@@ -76,7 +70,7 @@ def programs(
     adata: AnnData,
     targets: str | Sequence[str],
     *,
-    stepno: int = 20,
+    stepno: int | Literal["cv"] = 20,
     nu: float = 0.1,
     csf: float = 0.9,
     independent: bool = True,
@@ -94,6 +88,7 @@ def programs(
     key_added: str = "markerboost_programs",
     copy: bool = False,
     n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
 ) -> AnnData | None:
     """Find the few genes that track a continuous target, such as pseudotime or a latent dimension.
 
@@ -114,21 +109,7 @@ def programs(
     groups
         The targets to report; all by default.
     {data}
+    rng
+        A seed or a generator, for the folds of cross-validation.
     """
-    _results.check_key(adata, key_added)
-    filters = take_filters(direction, min_fraction, noise_level)
-    settings = take_settings(stepno, nu, csf, independent, filters.sign, n_genes)
-    columns = continuous_targets(adata, targets, groups, fit_all=not independent)
-    request = take_request(
-        adata, columns, layer=layer, use_raw=use_raw, normalize=normalize, mask_var=mask_var,
-        covariates=covariates, mandatory_genes=mandatory_genes, n_genes=n_genes, n_jobs=n_jobs,
-    )  # fmt: skip
-    solver = boosting_solver(settings, len(request.allowed))
-    params = _params(settings, direction)
-    return fit_and_store(adata, request, filters, solver, params, key_added, copy)
-
-
-def _params(settings: Settings, direction: str) -> dict[str, Any]:
-    recorded = {name: getattr(settings, name) for name in ("nu", "csf", "independent", "n_genes")}
-    stepno = settings.stepno if settings.n_genes is None else None
-    return {"method": "allboost", "stepno": stepno, "direction": direction, **recorded}
+    return fit_and_store("allboost", locals())

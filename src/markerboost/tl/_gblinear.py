@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
 from anndata import AnnData
 
-from .. import _results
-from .._inputs.boosting import take_filters
-from .._inputs.linear import take_path_settings
-from .._inputs.request import group_targets, take_request
-from .._solvers.linear.path import linear_solver
-from ._shared import fit_and_store, shared_docs
+from ._docs import shared_docs
+from ._fit import fit_and_store
 
 
 @shared_docs
@@ -19,7 +16,7 @@ def gblinear(
     groupby: str,
     *,
     objective: Literal["multi:softprob", "binary:logistic"] = "multi:softprob",
-    alpha: float | None = None,
+    alpha: float | Literal["cv"] | None = None,
     n_genes: int | None = None,
     reg_lambda: float = 0.001,
     mandatory_genes: Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
@@ -36,6 +33,7 @@ def gblinear(
     key_added: str = "markerboost",
     copy: bool = False,
     n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
 ) -> AnnData | None:
     """Find a short marker signature for each group of cells, with a sparse classifier.
 
@@ -55,19 +53,14 @@ def gblinear(
     alpha, n_genes
         Where a group's path ends: at this L1 penalty, or once the group has this many genes,
         mandatory ones included. With both, at the first of them; with neither, at 10 genes.
+        `alpha="cv"` takes the largest penalty whose loss in 5-fold cross-validation is within one
+        standard error of the best.
     reg_lambda
         The L2 penalty.
     {filters}
     {groups}
     {data}
+    rng
+        A seed or a generator, for the folds of cross-validation.
     """
-    _results.check_key(adata, key_added)
-    filters = take_filters(direction, min_fraction, noise_level)
-    settings = take_path_settings(objective, alpha, n_genes, reg_lambda)
-    targets = group_targets(adata, groupby, groups, reference, fit_all=True)
-    request = take_request(
-        adata, targets, layer=layer, use_raw=use_raw, normalize=normalize, mask_var=mask_var,
-        covariates=covariates, mandatory_genes=mandatory_genes, n_genes=n_genes, n_jobs=n_jobs,
-    )  # fmt: skip
-    params = {"method": "gblinear", "direction": direction, **settings._asdict()}
-    return fit_and_store(adata, request, filters, linear_solver(settings), params, key_added, copy)
+    return fit_and_store("gblinear", locals())

@@ -33,16 +33,26 @@ def boost(
     return [paths[t] for t in range(len(targets))]
 
 
-def boosting_solver(settings: Settings, n_genes: int) -> Solver:
+def boosting_solver(settings: Settings, n_genes: int, ridge: Floats | None = None) -> Solver:
     """A solver for problems on a matrix of `n_genes`, taken one after another."""
     rates = np.full(n_genes, settings.nu)
 
-    def solution(target: Target, path: Path) -> Solution:
+    def solution(target: Target, path: Path, stop: float | None) -> Solution:
+        if stop is not None:
+            # Zero steps leave the mandatory genes, as they were before the first pick.
+            steps = path.after[: int(stop)] if stop else path.before[:1]
+            kept = steps.any(axis=0)
+            return Solution(path.members[kept], steps[:, kept], path.runners_up[: int(stop)])
         found = target.n_given + len(path.members) - len(target.mandatory)
         note = shortfall(found, settings.n_genes)
         return Solution(path.members, path.after, path.runners_up, note)
 
-    def solve(_: Problem, design: Design, targets: list[Target]) -> list[Solution]:
-        return list(map(solution, targets, boost(design, targets, settings, rates)))
+    def solve(problem: Problem, design: Design, targets: list[Target]) -> list[Solution]:
+        own, stops = settings, problem.stops or [None] * len(targets)
+        if problem.stops:
+            own = settings._replace(stepno=int(max(1, *problem.stops)))
+        if ridge is not None:
+            targets = [t._replace(ridge=ridge[t.genes[t.mandatory]]) for t in targets]
+        return list(map(solution, targets, boost(design, targets, own, rates), stops))
 
     return solve

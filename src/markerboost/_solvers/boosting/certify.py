@@ -14,7 +14,7 @@ from numba import njit
 
 from ..._types import Floats, Ints
 from ..candidates import NO_GENES, Target
-from ..design import Design
+from ..design import Design, Probe
 from .steps import Path, Settings, take_steps
 
 # Beyond these, whole Gram columns are cheaper.
@@ -33,7 +33,7 @@ def boost_certified(
     """The paths of the targets for which the proof comes cheaply."""
     expected_steps = settings.stepno if settings.n_genes is None else 2 * settings.n_genes
     searches = {
-        t: _Search(target, settings)
+        t: _Search(target, settings, design.head_starts.get(t))
         for t, target in enumerate(targets)
         if expected_steps <= _MOST_STEPS or len(target.genes) == len(target.leaders)
     }
@@ -75,12 +75,21 @@ class _Search:
     path: Path
     rivals = NO_GENES  # outside genes that may have beaten a pick
 
-    def __init__(self, target: Target, settings: Settings) -> None:
+    def __init__(
+        self, target: Target, settings: Settings, head_start: tuple[Ints, Probe] | None
+    ) -> None:
         self.target, self._settings = target, settings
         self._working = target.leaders
         # Inner products with an orthonormal basis of the span of `y` and the probes.
         self._loadings = target.products[None] / (target.norm**0.5 or 1.0)
         self._probe_passes = 0
+        if head_start is not None and len(target.genes):
+            genes, probe = head_start
+            places = target.genes.searchsorted(genes)
+            self._working = places[target.genes.take(places, mode="clip") == genes]
+            along = probe.weights @ target.all_products[probe.genes] / (target.norm**0.5 or 1.0)
+            length = probe.weights @ probe.products[probe.genes]
+            self._extend(probe.products[target.genes], length, np.array([along]))
 
     @property
     def genes(self) -> Ints:
@@ -105,14 +114,10 @@ class _Search:
         return self.path.before[::-_STEPS_PER_PROBE]
 
     def learn(self, probes: Sequence[tuple[Floats, Floats]]) -> None:
-        """Extend the basis by Gram–Schmidt, from each probe's weights and inner products."""
+        """Take in each probe's weights and inner products."""
         for weights, products in probes:
-            length = weights @ self._gram @ weights
             inside = self._loadings[:, self.path.members] @ weights
-            rest = length - inside @ inside
-            if rest > 1e-4 * length:
-                new = (products - inside @ self._loadings) / np.sqrt(rest)
-                self._loadings = np.vstack([self._loadings, new])
+            self._extend(products, weights @ self._gram @ weights, inside)
         self._probe_passes += 1
         self._find_rivals()
 
@@ -122,6 +127,13 @@ class _Search:
         self._working = np.sort(np.concatenate([self._working, likeliest]))
         hopeless = len(self.rivals) > _MOST_RIVALS and self._probe_passes >= _MOST_PROBE_PASSES
         return len(self._working) <= _MOST_GENES + len(self.target.mandatory) and not hopeless
+
+    def _extend(self, products: Floats, length: Floats, inside: Floats) -> None:
+        """Gram–Schmidt, for a vector of squared `length` with coordinates `inside` the basis."""
+        rest = length - inside @ inside
+        if rest > 1e-4 * abs(length):
+            new = (products - inside @ self._loadings) / np.sqrt(rest)
+            self._loadings = np.concatenate([self._loadings, new[None]])
 
     def _find_rivals(self) -> None:
         target, path, settings = self.target, self.path, self._settings

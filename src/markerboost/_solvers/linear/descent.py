@@ -129,9 +129,9 @@ class Descent:
         best, last = np.nanmin([start, *self.history]), self.history[-1]
         if not last - best <= 0.1 * (start - best) + 1e-9 * start:
             raise DivergenceError(
-                f"The rounds diverged: the loss started at {start:.4g}, was at best {best:.4g}, and "
-                f"is {last:.4g} after round {len(self.history)}. Lower eta, or use num_round=None, "
-                "which converges."
+                f"The rounds diverged: the loss started at {start:.4g}, was at best {best:.4g}, "
+                f"and is {last:.4g} after round {len(self.history)}. Lower eta, or use "
+                "num_round=None, which converges."
             )
         return weights
 
@@ -157,7 +157,7 @@ class Descent:
         owners = self.features[free] + 1
 
         def centred_bias(vector: Floats) -> Floats:
-            return np.bincount(self.outputs, vector * means)
+            return np.bincount(self.outputs, vector * means).astype(np.float64)
 
         def is_optimal(slopes: Floats) -> bool:
             return bool((penalty.violations(weights, slopes) <= tolerances)[self.real].all())
@@ -171,7 +171,7 @@ class Descent:
             wide = narrow == _NARROW_ROUNDS
             narrow = 0 if wide else narrow + 1
             goal, slopes = self._round(weights, penalty, _Rule(1.0, 0.0, True, _SWEEPS, wide))
-            # Those slopes were met while the weights moved. A round that stands still confirms them.
+            # Those slopes were met as the weights moved; a round that stands still confirms them.
             if is_optimal(slopes):
                 if is_optimal(self.slopes(weights)):
                     return weights, True
@@ -256,7 +256,7 @@ def _plan(mask: Bools, lengths: Ints) -> tuple[list[_Task], int]:
         if 2.5 * together < apart:
             groups = [(first, LANES, union)]
         for start, width, own in groups:
-            size = (np.count_nonzero(own) + 1) * width
+            size = (int(own.sum()) + 1) * width
             tasks.append(
                 _Task(slice(start, start + width), np.flatnonzero(own), slice(at, at + size), width)
             )

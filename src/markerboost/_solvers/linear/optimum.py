@@ -39,10 +39,10 @@ def published_rounds(
 
 
 def optimum(
-    matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
+    design: Design, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
 ) -> Fit:
     """Solve on a working set, check all genes in one pass, admit the worst, and repeat."""
-    design = Design(matrix)
+    matrix = design.matrix
     (n_cells, n_genes), n_outputs = matrix.shape, len(loss.y)
     tolerances = _tolerances(design, loss, alpha, tol)
     held, columns = np.empty(0, np.int64), sparse.csc_array((n_cells, 0))

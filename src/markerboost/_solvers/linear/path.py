@@ -20,7 +20,7 @@ from ..signatures import Problem, Solution, Solver, shortfall
 from .descent import Descent, warn_unconverged
 from .objectives import OBJECTIVES, Loss
 
-_RATIO = 0.75  # of one penalty to the last
+RATIO = 0.75  # of one penalty to the last
 _FEWEST_STEPS = 10  # on the way to a given alpha
 # Shares of the first penalty: where a path gives up on more genes, and where it ends if all are in.
 _LOWEST, _COMPLETE = 1e-3, 0.1
@@ -34,23 +34,13 @@ class Settings(NamedTuple):
     alpha: float | None
     n_genes: int | None
     reg_lambda: float
+    first_alpha: float | None = None  # to put all groups on one grid of penalties
 
 
 def linear_solver(settings: Settings) -> Solver:
     def solve(problem: Problem, design: Design, targets: list[Target]) -> list[Solution]:
-        fixed = {t: target.genes[target.mandatory] for t, target in enumerate(targets)}
-        fixed = {t: genes for t, genes in fixed.items() if len(genes)}
-        for t, gram in design.grams(fixed).items():
-            invert(gram, design.norms[fixed[t]], fixed[t])
-
-        loss = balanced_loss(settings.objective, design.labels, problem.groups)
-        pools = [target.mandatory for target in targets]
-        while True:
-            run = _Run(design, targets, loss, pools, settings, problem.filters.sign)
-            grown = run.grown_pools()
-            if grown is None:
-                break
-            pools = grown
+        own = settings._replace(alpha=problem.stops[0]) if problem.stops else settings
+        run = follow_path(problem, design, targets, own)
         run.finish()
         if not run.converged:
             warn_unconverged(f"within {_MAX_ROUNDS:,} rounds at some penalty")
@@ -59,18 +49,32 @@ def linear_solver(settings: Settings) -> Solver:
     return solve
 
 
+def follow_path(
+    problem: Problem, design: Design, targets: list[Target], settings: Settings
+) -> "Run":
+    fixed = {t: own.genes[own.mandatory] for t, own in enumerate(targets) if len(own.mandatory)}
+    for t, gram in design.grams(fixed).items():
+        invert(gram, design.norms[fixed[t]], fixed[t])
+    loss = balanced_loss(settings.objective, design.labels, problem.groups)
+    pools: list[Ints] | None = [target.mandatory for target in targets]
+    while pools is not None:
+        run = Run(design, targets, loss, pools, settings, problem.filters.sign)
+        pools = run.grown_pools()
+    return run
+
+
 def balanced_loss(objective: str, labels: Ints, groups: Sequence[int]) -> Loss:
     """One output per group. All groups weigh the same, so that rare types get markers too."""
     y = labels == np.array(groups)[:, None]
     weights = 1 / np.bincount(labels)[labels]
     if len(groups) == 1:
         objective = "binary:logistic"
-    else:
+    elif y.any():
         weights *= y.any(axis=0)
     return Loss(OBJECTIVES[objective], y, weights / weights.sum())
 
 
-class _Run:
+class Run:
     """One path, on given pools of places in each target's genes."""
 
     def __init__(
@@ -88,6 +92,7 @@ class _Run:
         self._alphas = np.full(n_groups, 0.01 * self._reach / n_groups)
         self._solve(_TIGHT)
         self._wanted = np.array([(settings.n_genes or np.inf) - t.n_given for t in targets])
+        self._null = self._weights
         self._start()
         self._barred = self._chosen & ~self._live[self._descent.outputs]
         self._descend(_LOOSE)
@@ -101,17 +106,17 @@ class _Run:
         # An order that the data sets, and not the order of the genes.
         genes = np.unique(np.concatenate(members))
         genes = genes[np.argsort(-design.norms[genes], kind="stable")]
-        columns = design.matrix.take_genes(genes).to_csc()
+        self._genes = genes
+        self._extras = covariates.informative() if covariates.rank else genes[:0]
+        columns = self._columns(design)
         self._means, self._spreads = design.centres[genes], design.spreads[genes]
         self._reach = (
             np.abs([self._means, self._spreads]).max(initial=0) or design.spreads.max() or 1.0
         )
-        if covariates.rank:
-            columns = sparse.hstack([columns, covariates.columns.tocsc()], format="csc")
-            self._means = np.append(self._means, covariates.means)
-            self._spreads = np.append(
-                self._spreads, np.sqrt(covariates.columns.power(2).mean(axis=0))
-            )
+        if len(self._extras):
+            squares = covariates.columns.power(2).mean(axis=0)
+            self._means = np.append(self._means, covariates.means[self._extras])
+            self._spreads = np.append(self._spreads, np.sqrt(squares[self._extras]))
 
         self._places = np.zeros(len(design.norms), np.int64)
         self._places[genes] = np.arange(len(genes))
@@ -120,10 +125,29 @@ class _Run:
         for t, target in enumerate(self._targets):
             mask[t, self._places[members[t]]] = True
             free[t, self._places[target.genes[target.mandatory]]] = True
-        self._descent = descent = Descent(loss, columns, mask[:, :-1], design.matrix.n_jobs)
+        self._mask = mask[:, :-1]
+        self._descent = descent = Descent(loss, columns, self._mask, design.matrix.n_jobs)
         #: Per parameter: whether it is a gene, and whether it is one to be chosen.
         self._is_gene = descent.real & (descent.features >= 0) & (descent.features < len(genes))
-        self._chosen: Bools = descent.pack(mask & ~free)
+        self._chosen: Bools = descent.pack(mask & ~free).astype(bool)
+
+    def _columns(self, design: Design) -> sparse.csc_array:
+        columns = design.matrix.take_genes(self._genes).to_csc()
+        if not len(self._extras):
+            return columns
+        return sparse.hstack(
+            [columns, design.covariates.columns[:, self._extras].tocsc()], format="csc"
+        )
+
+    def held_out_losses(self, design: Design, loss: Loss) -> list[float]:
+        """On other cells: the loss without chosen genes, then after each step."""
+        columns, losses = self._columns(design), []
+        table = np.zeros((len(self._mask), columns.shape[1] + 1))
+        for weights in [self._null, *self._stages]:
+            self._descent.unpack(weights, table)
+            margins = (columns @ table[:, :-1].T + table[:, -1]).T
+            losses.append(float((loss.objective.evaluate(margins, loss.y)[1] @ loss.weights).sum()))
+        return losses
 
     def _start(self) -> None:
         """Set each group's penalty to where its first gene enters, and plan its fall."""
@@ -134,11 +158,15 @@ class _Run:
         )
         # A gradient within the tolerance is no reason to start a path.
         self._live = (firsts > 10 * _TIGHT * self._alphas) & (self._wanted > 0)
+        #: The penalty above which no gene enters.
+        self.first_alpha = float(firsts.max() or self._alphas.max()) * (1 + _LOOSE)
         self._alphas = self._firsts = np.maximum(
             np.where(self._live, firsts, self._alphas), alpha or 0
         )
+        if self._settings.first_alpha is not None:
+            self._alphas = self._firsts = np.full(len(firsts), self._settings.first_alpha)
         self._ends = np.where(self._live, alpha or _LOWEST * firsts, self._firsts)
-        self._ratios = np.maximum((self._ends / self._firsts) ** (1 / _FEWEST_STEPS), _RATIO)
+        self._ratios = np.maximum((self._ends / self._firsts) ** (1 / _FEWEST_STEPS), RATIO)
 
     def _descend(self, tolerance: float) -> None:
         available = np.array([len(t.genes) - len(t.mandatory) for t in self._targets])
@@ -223,7 +251,7 @@ class _Run:
         own = own[descent.features[own].searchsorted(self._places[target.genes[pool]])]
         kept = (self._weights[own] != 0) | ~self._chosen[own]
         path = np.array([stage[own[kept]] for stage in self._stages])
-        note, n_found = "", np.count_nonzero(self._weights[own] * self._chosen[own])
+        note, n_found = "", int(np.count_nonzero(self._weights[own] * self._chosen[own]))
         if self._settings.alpha is not None:
             note = "" if n_found else "no gene enters at this alpha"
         else:

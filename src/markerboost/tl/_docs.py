@@ -1,18 +1,8 @@
-"""The route that every fitting function takes, and the text on the keywords they share."""
+"""The text on the keywords that fitting functions share."""
 
 from collections.abc import Callable
 from inspect import cleandoc
 from typing import Any, TypeVar
-
-from anndata import AnnData
-
-from .. import _results
-from .._inputs import options
-from .._inputs.request import Request
-from .._matrix.threads import serial_blas
-from .._solvers.candidates import Filters
-from .._solvers.mandatory import CollinearError
-from .._solvers.signatures import Signature, Solver, find_signatures
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,26 +47,3 @@ def shared_docs(function: F) -> F:
     """Fill the `{filters}`, `{groups}` and `{data}` lines of a docstring."""
     function.__doc__ = cleandoc(function.__doc__ or "").format(**_DOCS)
     return function
-
-
-@serial_blas()
-def fit_and_store(
-    adata: AnnData, request: Request, filters: Filters, solver: Solver, params: dict[str, Any],
-    key: str, copy: bool,
-) -> AnnData | None:  # fmt: skip
-    copy = options.flag("copy", copy)
-    signatures: dict[int, Signature] = {}
-    try:
-        for targets, problem in request.problems(filters):
-            signatures.update(zip(targets, find_signatures(problem, solver), strict=True))
-    except CollinearError as error:
-        names = options.listing(request.expression.var.index[error.genes])
-        raise ValueError(
-            f"The mandatory genes {names} are collinear, or nearly so. Drop one of them."
-        ) from None
-    tables = _results.tabulate(request, signatures)
-    if copy:
-        adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-    params = params | {"min_fraction": filters.min_fraction, "noise_level": filters.noise_level}
-    _results.write(adata, key, request, params, tables)
-    return adata if copy else None

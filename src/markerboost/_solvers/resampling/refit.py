@@ -1,0 +1,69 @@
+"""One problem, refitted on each subset of a split."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ..._types import Floats, Ints
+from ..mandatory import CollinearError
+from ..signatures import Problem, Solver, pose
+from .splits import Split
+from .subsets import Blocks, Subset
+
+T = TypeVar("T")
+
+
+class Method(NamedTuple):
+    """A solver with its settings."""
+
+    new_solver: Callable[[], Solver]  # solvers may carry state from one problem to the next
+    needs_grams: bool
+
+
+class Found(NamedTuple):
+    """One target's signature in one subset."""
+
+    genes: Ints
+    path: Floats
+    n_chosen: int  # genes that are not mandatory
+    n_eligible: int
+    absent: bool  # whether the subset could say nothing of the target
+
+
+def progress(items: Iterable[T], total: int, what: str) -> Iterable[T]:
+    """A progress bar that shows only once the work has taken a second."""
+    return tqdm(items, what, total, leave=False, delay=1)
+
+
+def refit(
+    problem: Problem, method: Method, split: Split, solvers: Sequence[Solver], *, prepare: bool
+) -> tuple[Blocks, Iterator[list[Found]]]:
+    """The blocks, and the signatures of each subset in turn. `solvers` has one per subset.
+
+    `prepare` costs more than a fit, and pays over many subsets.
+    """
+    blocks = Blocks(problem, split.blocks, split.subsets.shape[1])
+    if prepare and method.needs_grams:
+        targets = pose(problem, blocks.design)
+        blocks.prepare(targets, method.new_solver()(problem, blocks.design, targets))
+    nothing = [Found(np.empty(0, np.int64), np.empty((1, 0)), 0, 0, True)] * len(problem.mandatory)
+
+    def fit(k: int, subset: Subset | None) -> list[Found]:
+        if subset is None:
+            return nothing
+        try:
+            solutions = solvers[k](problem, subset.design, subset.targets)
+        except CollinearError:
+            # Rare mandatory genes can coincide in a subset though not in all cells.
+            return nothing
+        return [
+            Found(
+                target.genes[own.members], own.path,
+                max(len(own.members) - len(target.mandatory), 0), target.n_eligible, target.norm == 0,
+            )
+            for target, own in zip(subset.targets, solutions, strict=True)
+        ]  # fmt: skip
+
+    return blocks, blocks.map(fit, split.subsets)

@@ -1,0 +1,71 @@
+"""Cells dealt into blocks, and the subsets of blocks that half-samples and folds are made of."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._types import Bools, Ints
+from ..signatures import Problem
+
+# Units up to this number are each a block. More are dealt into pairs of blocks.
+_MOST_UNITS, _PAIRS = 32, 10
+
+
+class Split(NamedTuple):
+    blocks: Ints  # per cell, or -1 for one without a label
+    subsets: Bools  # subsets × blocks
+
+    def within(self, problem: Problem) -> "Split":
+        return self._replace(blocks=self.blocks[problem.matrix.rows])
+
+
+def half_samples(
+    labels: Ints, units: Ints | None, n_subsamples: int, random: np.random.Generator
+) -> Split:
+    """Disjoint halves of the units, in pairs, that share out each label as evenly as they can."""
+    units, strata = _units_and_strata(labels, units)
+    blocks = np.arange(len(strata))
+    if len(strata) > _MOST_UNITS:
+        # A half takes one block of each pair, so each stratum starts on a new pair.
+        order = _shuffled_within(strata, random)
+        sizes = np.unique(strata, return_counts=True)[1]
+        gaps = np.repeat(np.cumsum(sizes % 2) - sizes % 2, sizes)
+        blocks[order] = (np.arange(len(order)) + gaps) % (2 * _PAIRS)
+        strata = np.arange(2 * _PAIRS) // 2
+
+    subsets = np.zeros((n_subsamples + 1, len(strata)), bool)
+    for first in range(0, n_subsamples, 2):
+        order = _shuffled_within(random.permutation(strata.max() + 1)[strata], random)
+        if len(order) % 2:
+            order = np.delete(order, random.integers(len(order)))
+        pairs = random.permuted(order.reshape(-1, 2), axis=1)
+        subsets[first, pairs[:, 0]] = subsets[first + 1, pairs[:, 1]] = True
+    return Split(np.append(blocks, -1)[units], subsets[:n_subsamples])
+
+
+def folds(labels: Ints, units: Ints | None, n_folds: int, random: np.random.Generator) -> Split:
+    """A block per fold, and the training set of each. There are no more folds than units."""
+    units, strata = _units_and_strata(labels, units)
+    n_folds = min(n_folds, len(strata))
+    blocks = np.empty(len(strata), np.int64)
+    blocks[_shuffled_within(strata, random)] = np.arange(len(strata)) % n_folds
+    return Split(np.append(blocks, -1)[units], ~np.eye(n_folds, dtype=bool))
+
+
+def _units_and_strata(labels: Ints, units: Ints | None) -> tuple[Ints, Ints]:
+    """Each cell's unit, or -1 if its label is, and each unit's commonest label."""
+    kept, codes = labels >= 0, np.full(len(labels), -1)
+    if units is None:
+        codes[kept] = np.arange(kept.sum())
+        return codes, labels[kept]
+    codes[kept], width = np.unique(units[kept], return_inverse=True)[1], labels.max() + 1
+    pairs, counts = np.unique((codes * width + labels)[kept], return_counts=True)
+    strata = np.empty(codes.max() + 1, np.int64)
+    by_count = pairs[counts.argsort(kind="stable")]
+    strata[by_count // width] = by_count % width
+    return codes, strata
+
+
+def _shuffled_within(strata: Ints, random: np.random.Generator) -> Ints:
+    order = random.permutation(len(strata))
+    return order[strata[order].argsort(kind="stable")]

@@ -1,0 +1,107 @@
+"""Where to stop a path: at the shortest model within one standard error of the best."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._types import Floats
+from .. import boosting
+from ..linear import path as linear
+from ..signatures import Problem, Solver, pose
+from .refit import Method, progress, refit
+from .splits import Split
+from .subsets import Blocks, Subset
+
+# The ranges to try in turn, while the best value lies at the end.
+_STEPS = (40, 160, 640)
+_PENALTIES = (12, 18, 24)
+
+
+class Stop(NamedTuple):
+    value: float
+    note: str
+
+
+def choose_steps(problem: Problem, split: Split, settings: boosting.Settings) -> list[Stop]:
+    """Per target, by the held-out squared error."""
+
+    def errors(stepno: int) -> Floats:
+        def new_solver() -> Solver:
+            return boosting.boosting_solver(settings._replace(stepno=stepno), len(problem.allowed))
+
+        solvers = [new_solver() for _ in split.subsets]
+        blocks, fits = refit(problem, Method(new_solver, True), split, solvers, prepare=False)
+        table = np.full((len(solvers), len(problem.mandatory), stepno + 1), np.nan)
+        for k, found in enumerate(progress(fits, len(solvers), f"Folds, {stepno} steps")):
+            test = blocks.subset(~split.subsets[k], problem.matrix.n_jobs)
+            if test is None:
+                continue
+            grams = test.design.grams({t: own.genes for t, own in enumerate(found)})
+            for t, (own, target) in enumerate(zip(found, test.targets, strict=True)):
+                if not target.norm:
+                    continue
+                # Before the first step there are the mandatory genes alone.
+                first = own.path[0] * np.isin(own.genes, problem.mandatory[t])
+                path = np.vstack(
+                    [first, own.path[np.minimum(np.arange(stepno), len(own.path) - 1)]]
+                )
+                gains = (2 * target.all_products[own.genes] - path @ grams[t]) * path
+                table[k, t] = 1 - gains.sum(axis=1) / target.norm
+        return table
+
+    return _extend(errors, _STEPS, "steps")
+
+
+def choose_alpha(problem: Problem, split: Split, settings: linear.Settings) -> list[Stop]:
+    """One penalty for all groups, by the held-out balanced log loss."""
+    blocks = Blocks(problem, split.blocks, split.subsets.shape[1])
+    design = blocks.design
+    targets = pose(problem, design)
+    first = linear.follow_path(
+        problem, design, targets, settings._replace(alpha=None, n_genes=1)
+    ).first_alpha
+
+    def errors(n_steps: int) -> Floats:
+        own = settings._replace(alpha=first * linear.RATIO**n_steps, first_alpha=first)
+
+        def of_fold(k: int, train: Subset | None) -> Floats:
+            test = blocks.subset(~split.subsets[k])
+            if train is None or test is None:
+                return np.full(n_steps + 1, np.nan)
+            run = linear.follow_path(problem, train.design, train.targets, own)
+            loss = linear.balanced_loss(own.objective, test.design.labels, problem.groups)
+            losses = np.array(run.held_out_losses(test.design, loss))
+            return losses[np.minimum(np.arange(n_steps + 1), len(losses) - 1)]
+
+        folds = blocks.map(of_fold, split.subsets)
+        return np.array(list(progress(folds, len(split.subsets), "Folds")))[:, None]
+
+    [stop] = _extend(errors, _PENALTIES, "penalties")
+    return [stop._replace(value=first * linear.RATIO**stop.value)] * len(targets)
+
+
+def _extend(errors: Callable[[int], Floats], ranges: tuple[int, ...], what: str) -> list[Stop]:
+    """`errors(n)` is folds × targets × (n + 1), NaN where a fold cannot judge a target."""
+    for length in ranges:
+        stops = [_shortest(table, length, what) for table in errors(length).transpose(1, 0, 2)]
+        if not any(stop.value and stop.note for stop in stops):
+            break
+    return stops
+
+
+def _shortest(errors: Floats, length: int, what: str) -> Stop:
+    errors = errors[~np.isnan(errors[:, 0])]
+    if len(errors) < 2:
+        return Stop(0, "too few cells to cross-validate")
+    means = errors.mean(axis=0)
+    best = int(means.argmin())
+    bar = means[best] + errors[:, best].std(ddof=1) / np.sqrt(len(errors))
+    shortest = int(np.argmax(means <= bar))
+    if not shortest:
+        return Stop(0, "cross-validation prefers no genes")
+    # A tail that has all but levelled out cannot move the choice by much.
+    falling = best == length and means[length // 2] - means[best] > (bar - means[best]) / 4
+    return Stop(
+        shortest, f"the held-out error was still falling after {length} {what}" * bool(falling)
+    )

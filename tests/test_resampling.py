@@ -324,7 +324,7 @@ class TestCrossValidation:
         mb.tl.stability(adata, n_subsamples=4)
         assert (mb.get.summary_df(adata)["n_stable"] > 0).all()
 
-        adata.obs["cell_type"] = adata.obs["cell_type"].array[::-1]
+        adata.obs["cell_type"] = random(1).permutation(adata.obs["cell_type"])
         tool(adata, "cell_type", noise_level=None, **{stop: "cv"})
         empty = (reasons(adata) == "cross-validation prefers no genes").to_numpy()
         assert empty.sum() >= 4

@@ -19,12 +19,14 @@ from .sums import Sums, compact, take_sums, well_conditioned
 _VALUES_PER_PASS = 2**22
 
 
-class Probe(NamedTuple):
-    """A combination of genes, and its adjusted inner product with every gene."""
+class HeadStart(NamedTuple):
+    """Genes whose Gram matrix is known already, and a fit whose inner products are."""
 
     genes: Ints
+    members: Ints
     weights: Floats
-    products: Floats
+    length: float  # the fit's inner product with itself
+    products: Floats  # with the genes of the target
 
 
 class Design:
@@ -49,7 +51,7 @@ class Design:
     cache
         Unadjusted Gram columns by gene. If set, `columns` reads them from here and adds to it.
     head_starts
-        Per target: genes whose Gram matrix is known already, and a probe.
+        Per target, what was worked out elsewhere.
     """
 
     def __init__(
@@ -60,7 +62,7 @@ class Design:
         self.values, self.origins, self.center = values, origins, center
         self.n_cells = n = matrix.shape[0]
         self.cache: dict[int, Floats] | None = None
-        self.head_starts: dict[int, tuple[Ints, Probe]] = {}
+        self.head_starts: dict[int, HeadStart] = {}
         self._known_grams: dict[int, tuple[Ints, Floats]] = {}
 
         self.stats, self._label_sums = sums.stats, sums.shifted.sums
@@ -159,11 +161,18 @@ class Design:
                 known[key] = genes, grams[key]
         return grams
 
-    def give_head_start(self, key: int, genes: Ints, gram: Floats, probe: Probe) -> None:
-        """Take an unadjusted Gram matrix and probe that were worked out elsewhere."""
+    def give_head_start(
+        self, key: int, genes: Ints, gram: Floats, members: Ints, weights: Floats, onto: Ints,
+        products: Floats,
+    ) -> None:  # fmt: skip
+        """Take unadjusted inner products: among `genes`, and of a fit with the genes `onto`.
+
+        Those are the fit's `members`, then the genes of the target.
+        """
         self._known_grams[key] = genes, gram - self._explained(genes, genes)
-        explained = self._loadings @ (probe.weights @ self._signed_loadings[probe.genes])
-        self.head_starts[key] = genes, probe._replace(products=probe.products - explained)
+        products = products - self._loadings[onto] @ (weights @ self._signed_loadings[members])
+        length = float(weights @ products[: len(members)])
+        self.head_starts[key] = HeadStart(genes, members, weights, length, products[len(members) :])
 
     def products(self, fits: Sequence[tuple[Ints, Floats]], onto: Ints) -> Floats:
         """Fits × `onto` inner products, each fit being genes among `onto` and their weights."""

@@ -14,7 +14,7 @@ from numba import njit
 
 from ..._types import Floats, Ints
 from ..candidates import NO_GENES, Target
-from ..design import Design, Probe
+from ..design import Design, HeadStart
 from .steps import Path, Settings, take_steps
 
 # Beyond these, whole Gram columns are cheaper.
@@ -75,21 +75,18 @@ class _Search:
     path: Path
     rivals = NO_GENES  # outside genes that may have beaten a pick
 
-    def __init__(
-        self, target: Target, settings: Settings, head_start: tuple[Ints, Probe] | None
-    ) -> None:
+    def __init__(self, target: Target, settings: Settings, head_start: HeadStart | None) -> None:
         self.target, self._settings = target, settings
         self._working = target.leaders
         # Inner products with an orthonormal basis of the span of `y` and the probes.
         self._loadings = target.products[None] / (target.norm**0.5 or 1.0)
         self._probe_passes = 0
         if head_start is not None and len(target.genes):
-            genes, probe = head_start
+            genes, members, weights, length, products = head_start
             places = target.genes.searchsorted(genes)
             self._working = places[target.genes.take(places, mode="clip") == genes]
-            along = probe.weights @ target.all_products[probe.genes] / (target.norm**0.5 or 1.0)
-            length = probe.weights @ probe.products[probe.genes]
-            self._extend(probe.products[target.genes], length, np.array([along]))
+            along = weights @ target.all_products[members] / (target.norm**0.5 or 1.0)
+            self._extend(products, length, np.array([along]))
 
     @property
     def genes(self) -> Ints:
@@ -117,7 +114,7 @@ class _Search:
         """Take in each probe's weights and inner products."""
         for weights, products in probes:
             inside = self._loadings[:, self.path.members] @ weights
-            self._extend(products, weights @ self._gram @ weights, inside)
+            self._extend(products, float(weights @ self._gram @ weights), inside)
         self._probe_passes += 1
         self._find_rivals()
 
@@ -128,7 +125,7 @@ class _Search:
         hopeless = len(self.rivals) > _MOST_RIVALS and self._probe_passes >= _MOST_PROBE_PASSES
         return len(self._working) <= _MOST_GENES + len(self.target.mandatory) and not hopeless
 
-    def _extend(self, products: Floats, length: Floats, inside: Floats) -> None:
+    def _extend(self, products: Floats, length: float, inside: Floats) -> None:
         """Gram–Schmidt, for a vector of squared `length` with coordinates `inside` the basis."""
         rest = length - inside @ inside
         if rest > 1e-4 * abs(length):

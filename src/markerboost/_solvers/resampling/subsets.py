@@ -13,7 +13,7 @@ import numpy as np
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..candidates import Target
-from ..design import Design, Probe
+from ..design import Design
 from ..signatures import Problem, Solution, pose
 from ..sums import Sums, add_sums, compact, take_sums
 
@@ -36,7 +36,7 @@ class Blocks:
     def __init__(self, problem: Problem, blocks: Ints, n_blocks: int) -> None:
         self.problem, self.design, self._blocks = problem, problem.design(), blocks
         self._cells = {b: np.flatnonzero(blocks == b) for b in range(n_blocks) if b in blocks}
-        self._n_jobs, design = problem.matrix.n_jobs, self.design
+        self._n_blocks, self._n_jobs, design = n_blocks, problem.matrix.n_jobs, self.design
         rows = (
             len(design.stats.sizes) + sum(design.covariates.n_levels) + 2 * len(problem.mandatory)
         )
@@ -65,12 +65,17 @@ class Blocks:
         for t, own in enumerate(members):
             table[union.searchsorted(own), t] = weights[t]
 
-        def of_block(cells: Ints) -> tuple[Floats, Floats]:
-            matrix = replace(self.design.matrix.take_rows(cells), n_jobs=1)
-            grams = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
-            return grams, matrix.gram_products(union, table)
+        def of_block(cells: Ints) -> None:
+            matrix, b = (
+                replace(self.design.matrix.take_rows(cells), n_jobs=1),
+                self._blocks[cells[0]],
+            )
+            self._grams[b] = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
+            self._probes[:, b] = matrix.gram_products(union, table)
 
-        self._products = self._per_block(of_block)
+        self._grams = np.zeros((self._n_blocks, sum(len(genes) ** 2 for genes in sets)))
+        self._probes = np.zeros((len(sets), self._n_blocks, len(self.design.norms)))
+        self._per_block(of_block)
 
     def subset(self, chosen: Bools, n_jobs: int = 1) -> Subset | None:
         """The problem on some blocks, or `None` if they hold no cells."""
@@ -83,16 +88,22 @@ class Blocks:
             replace(whole.matrix.take_rows(cells), n_jobs=n_jobs), sums, whole.labels[cells],
             whole.covariates.take_rows(cells), whole.values[cells], whole.center, whole.origins,
         )  # fmt: skip
+        targets = pose(self.problem, design)
         if self._at_hand:
-            grams, products = (own.copy() for own in self._products[blocks[0]])
-            for b in blocks[1:]:
-                grams += self._products[b][0]
-                products += self._products[b][1]
-            at = 0
-            for t, (genes, members, weights) in enumerate(self._at_hand):
-                gram = grams[at : (at := at + len(genes) ** 2)].reshape(len(genes), -1)
-                design.give_head_start(t, genes, gram, Probe(members, weights, products[t]))
-        return Subset(cells, design, pose(self.problem, design))
+            self._give_head_starts(design, targets, blocks)
+        return Subset(cells, design, targets)
+
+    def _give_head_starts(self, design: Design, targets: list[Target], blocks: list[int]) -> None:
+        grams, at = self._grams[blocks].sum(axis=0), 0
+        for t, (genes, members, weights) in enumerate(self._at_hand):
+            gram = grams[at : (at := at + len(genes) ** 2)].reshape(len(genes), -1)
+            # Few of the genes are candidates as a rule, and the others need not be added up.
+            onto, probes = np.concatenate([members, targets[t].genes]), self._probes[t]
+            if len(onto) < len(design.norms) // 8:
+                products = probes[:, onto][blocks].sum(axis=0)
+            else:
+                products = np.add.reduce(probes[blocks])[onto]
+            design.give_head_start(t, genes, gram, members, weights, onto, products)
 
     def map(self, function: Callable[[int, Subset | None], R], subsets: Bools) -> Iterator[R]:
         """`function(k, subset)` for each row `k` of `subsets`, one to a thread."""

@@ -82,7 +82,7 @@ def one_target(report, job, x, y):
     peers = {
         "skglm": skglm.SparseLogisticRegression(alpha=alpha),
         "liblinear": LogisticRegression(
-            solver="liblinear", l1_ratio=1, C=1 / (alpha * len(y)), intercept_scaling=100
+            solver="liblinear", penalty="l1", C=1 / (alpha * len(y)), intercept_scaling=100
         ),
     }
     for name, peer in peers.items():

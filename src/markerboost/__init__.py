@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     )
     from ._arrays.gblinear import LinearModel, gblinear
     from ._arrays.stability import StabilityResult, stability_selection
+    from ._results.model import MarkerModel, load_model
     from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
     from .pl._paths import plot_boosting_coefficient_paths
 
@@ -24,12 +25,14 @@ __all__ = [
     "CovarianceCache",
     "DivergenceError",
     "LinearModel",
+    "MarkerModel",
     "StabilityResult",
     "allboost",
     "compute_covariance_cache",
     "datasets",
     "gblinear",
     "get",
+    "load_model",
     "pl",
     "plot_boosting_coefficient_paths",
     "stability_selection",
@@ -47,6 +50,8 @@ _HOMES = {
     "gblinear": "._arrays.gblinear",
     "StabilityResult": "._arrays.stability",
     "stability_selection": "._arrays.stability",
+    "MarkerModel": "._results.model",
+    "load_model": "._results.model",
     "DivergenceError": "._solvers.linear.descent",
     "plot_boosting_coefficient_paths": ".pl._paths",
 }

@@ -1,6 +1,5 @@
 """The matrix of an AnnData that is to be fitted, and the scale that its values are on."""
 
-import logging
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,6 @@ from .matrix import take_matrix
 TARGET_SUM = 1e4
 # No logarithm of an expression value is larger, in any usual base.
 _LARGEST_LOG = 30.0
-
-logger = logging.getLogger("markerboost")
 
 
 class Expression(NamedTuple):
@@ -35,15 +32,8 @@ def take_expression(
     matrix, low, high, whole = take_matrix(_loaded(data), name, options.n_jobs(n_jobs), names)
 
     # Zeros and ones are a record of detection, not counts.
-    counts = whole and low >= 0 and high > 1
     if normalize == "auto":
-        normalize = counts
-        if counts:
-            logger.warning(
-                "%s holds counts: using log1p of counts per 10,000, computed on the fly. "
-                "Pass normalize=False to use them as they are.",
-                name,
-            )
+        normalize = whole and low >= 0 and high > 1
     if normalize:
         if low < 0:
             raise ValueError(f"normalize=True needs counts, but {name} has negative values.")

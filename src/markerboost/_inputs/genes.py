@@ -30,6 +30,17 @@ def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
     return np.array(positions, np.int64)
 
 
+def gene_names(var: pd.DataFrame, column: str | None) -> pd.Index:
+    """The names of the genes, or their entries in a column where it has one."""
+    if column is None:
+        return var.index
+    if column not in var.columns:
+        raise options.unknown(column, var.columns, "adata.var column")
+    symbols = var[column].to_numpy(object)
+    texts = symbols.astype(str)
+    return pd.Index(np.where(pd.isna(symbols) | (texts == ""), var.index, texts))
+
+
 def match_genes(names: pd.Index, among: pd.Index) -> Ints:
     """The position of each name among others, or -1. Repeated names pair up in order."""
     if names.equals(among):

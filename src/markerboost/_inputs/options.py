@@ -1,6 +1,7 @@
 """Checks of single arguments, and of names against what exists."""
 
 import difflib
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
@@ -11,6 +12,8 @@ import numpy as np
 
 # The largest single array that a request may ask for.
 MAX_BYTES = 8 * 2**30
+
+logger = logging.getLogger("markerboost")
 
 
 class UnknownNameError(KeyError, ValueError):

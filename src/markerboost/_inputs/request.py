@@ -1,6 +1,6 @@
 """A call to a fitting function, as problems for a solver."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ class Part(NamedTuple):
     targets: list[int]
     rows: Ints
     labels: Ints | None = None  # per row
-    groups: list[int] = []  # the label of each target  # noqa: RUF012
+    groups: Sequence[int] = ()  # the label of each target
     values: Floats | None = None
 
 
@@ -36,6 +36,7 @@ class Targets(NamedTuple):
     parts: list[Part]
     params: dict[str, Any]
     labels: cells.Labels | None = None
+    against: Sequence[int] = ()  # the groups that may be in a reference
 
     def strata(self) -> Ints:
         """A code per cell to resample within, or -1. The order of the categories plays no part."""
@@ -108,7 +109,10 @@ def group_targets(
     n_reference = sizes.sum() - sizes if rest else np.full_like(sizes, sizes[against].sum())
     n_left_out = np.full_like(sizes, adata.n_obs - sizes.sum())
     params = {"groupby": groupby, "reference": "rest" if rest else [names[t] for t in against]}
-    return Targets(names, reported, sizes, n_reference, n_left_out, skipped, parts, params, labels)
+    return Targets(
+        names, reported, sizes, n_reference, n_left_out, skipped, parts, params, labels,
+        against or eligible,
+    )  # fmt: skip
 
 
 def continuous_targets(adata: AnnData, targets: Any, groups: Any, *, fit_all: bool) -> Targets:
@@ -146,6 +150,11 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
         targets = continuous_targets(adata, arguments["targets"], groups, fit_all=fit_all)
     table = cells.take_covariates(adata, arguments["covariates"])
     expression = take_expression(adata, layer, use_raw, normalize, arguments["n_jobs"])
+    if expression.normalized and normalize == "auto" and not arguments.get("replayed"):
+        options.logger.warning(
+            "The matrix holds counts: using log1p of counts per 10,000, computed on the fly. "
+            "Pass normalize=False to use them as they are."
+        )
     var, names = expression.var, targets.names
     n_labels = max(int(np.count_nonzero(targets.n_cells)), len(targets.reported))
     options.fits_in_memory("The coefficients of these groups", n_labels, len(var))

@@ -205,13 +205,12 @@ def copy_rows(block: Block, data: Floats, indices: Array, indptr: Array) -> None
 
 @njit(nogil=True, cache=True, fastmath={"reassoc"})
 def row_totals(block: Block) -> Floats:
-    """The sum of each row as stored."""
-    totals = np.empty(len(block.starts))
+    """The sum of each row."""
+    totals, (columns, values) = np.empty(len(block.starts)), row_buffers(block)
     for i in range(len(totals)):
-        stored = block.values[block.starts[i] : block.stops[i]]
         total = 0.0
-        for k in range(len(stored)):
-            total += stored[k]
+        for k in range(read_row(block, i, columns, values)):
+            total += values[k]
         totals[i] = total
     return totals
 

@@ -67,10 +67,13 @@ class Matrix:
         everywhere[self.genes] = offsets
         return replace(self, offsets=everywhere)
 
-    def log_normalised(self, target_sum: float) -> Self:
-        """`log1p` of the values, after scaling each cell's total over all genes to `target_sum`."""
-        whole = self.whole(self.source, self.n_jobs)
-        totals = np.concatenate(list(whole._map(lambda block, _: kernels.row_totals(block))))
+    def log_normalised(self, target_sum: float, over: "Matrix | None" = None) -> Self:
+        """`log1p` of the values, after scaling each cell's total to `target_sum`.
+
+        The total is over all genes of the source, or over those of another view of all its cells.
+        """
+        over = over or self.whole(self.source, self.n_jobs)
+        totals = np.concatenate(list(over._map(lambda block, _: kernels.row_totals(block))))
         return replace(self, scales=target_sum / np.where(totals > 0, totals, 1.0))
 
     def moments(self, labels: Ints, n_labels: int) -> Moments:
@@ -146,14 +149,19 @@ class Matrix:
         parts = [total[a:b] for a, b in pairwise(spans.tolist())]
         return [part.reshape(m, padded(m))[:, :m] for part, m in zip(parts, sizes, strict=True)]
 
+    def map_csr(self, function: Callable[[Any], R]) -> list[R]:
+        """`function` of each block of rows as a CSR matrix, in order."""
+        return list(self._map(lambda block, _: function(_to_csr(block))))
+
     def times(self, weights: Floats) -> Floats:
         """`X @ weights`, for genes × k weights."""
-        return np.concatenate(list(self._map(lambda block, _: _to_csr(block) @ weights)))
+        return np.concatenate(self.map_csr(lambda rows: rows @ weights))
+
+    def to_dense(self) -> Floats:
+        return np.concatenate(self.map_csr(lambda rows: rows.toarray()))
 
     def to_csc(self) -> Any:
-        """The values in memory, by column."""
-        parts = self._map(lambda block, _: _to_csr(block).tocsc())
-        return sparse.vstack(list(parts), format="csc")
+        return sparse.vstack(self.map_csr(lambda rows: rows.tocsc()), format="csc")
 
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""

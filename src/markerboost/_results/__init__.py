@@ -1,11 +1,15 @@
-"""The stored format. Nothing else reads or writes `uns[key]` and `varm[key]`."""
+"""The stored formats. Nothing else reads or writes results in an AnnData, or model files."""
 
+from .annotation import check_annotation_key, write_annotation
 from .checks import tabulate_scores, tabulate_stability
+from .model import MarkerModel
+from .panels import tabulate_panel
 from .replay import arguments, check_data
 from .store import Result, check_key, extend, read, write
 from .tables import tabulate
 
 __all__ = [
-    "Result", "arguments", "check_data", "check_key", "extend", "read", "tabulate",
-    "tabulate_scores", "tabulate_stability", "write",
+    "MarkerModel", "Result", "arguments", "check_annotation_key", "check_data", "check_key",
+    "extend", "read", "tabulate", "tabulate_panel", "tabulate_scores", "tabulate_stability",
+    "write", "write_annotation",
 ]  # fmt: skip

@@ -14,8 +14,9 @@ def arguments(adata: AnnData, result: Result) -> dict[str, Any]:
     """The arguments of the fit, with groups under the names that they have now."""
     params, markers = dict(result.params), result.table("markers")
     var = locate(adata, params["layer"], bool(params["use_raw"]))[2]
-    positions = markers["position"].to_numpy()
-    if len(var) != result.stored["shape"][1] or (var.index[positions] != markers["names"]).any():
+    genes = result.table("panel") if "panel" in result.stored else markers
+    positions = genes["position"].to_numpy()
+    if len(var) != result.stored["shape"][1] or (var.index[positions] != genes["names"]).any():
         raise result.stale("genes were dropped, renamed or reordered")
     if adata.n_obs != result.stored["shape"][0]:
         raise result.stale("cells were added or dropped")
@@ -31,7 +32,7 @@ def arguments(adata: AnnData, result: Result) -> dict[str, Any]:
         mandatory.setdefault(group, []).append(str(gene))
     # Counts that were normalised on the fly may have been normalised in place since.
     normalize = "auto" if params["normalize_auto"] else bool(params["normalize"])
-    return params | {"mandatory_genes": mandatory, "normalize": normalize}
+    return params | {"mandatory_genes": mandatory, "normalize": normalize, "replayed": True}
 
 
 def check_data(result: Result, request: Request) -> None:

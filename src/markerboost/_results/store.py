@@ -18,7 +18,10 @@ from .tables import COLUMNS, Table
 FORMAT_VERSION = 1
 _GROUP_COLUMNS = {"group", "predicted"}
 # The function that writes each table that a result may lack.
-_WRITERS = {"stability": "tl.stability", "confusion": "tl.evaluate"}
+_WRITERS = {
+    "stability": "tl.stability", "confusion": "tl.evaluate", "panel": "tl.panel",
+    "panel_scores": "tl.panel", "alternatives": "tl.allboost or tl.gblinear",
+}  # fmt: skip
 
 
 class Result(NamedTuple):
@@ -70,8 +73,8 @@ class Result(NamedTuple):
         return ValueError(f"The result {self.key!r} is stale: {cause} since the fit. Fit again.")
 
 
-def check_key(adata: AnnData, key: Any) -> None:
-    """Refuse to fit where the result could not be saved, or would replace something else."""
+def check_name(adata: AnnData, key: Any) -> None:
+    """Refuse to start where the result could not be saved."""
     check_anndata(adata)
     if adata.n_obs == 0:
         raise ValueError("The AnnData has no cells.")
@@ -80,6 +83,11 @@ def check_key(adata: AnnData, key: Any) -> None:
             f"key_added must be a name without '/' that does not start with '.', not {key!r}: "
             "the AnnData could not be saved."
         )
+
+
+def check_key(adata: AnnData, key: Any) -> None:
+    """Nor may a result replace something else."""
+    check_name(adata, key)
     if not _is_result(adata.uns.get(key)) and (key in adata.uns or key in adata.varm):
         slot = "uns" if key in adata.uns else "varm"
         raise ValueError(
@@ -103,14 +111,14 @@ def write(
 
     entry = {
         "format_version": FORMAT_VERSION,
-        "params": {name: _storable(value) for name, value in params.items()},
+        "params": {name: storable(value) for name, value in params.items()},
         "groups": groups.copy(),
         "shape": np.array(request.expression.matrix.shape),
         **tables,
     }
     if stops:
         names = [request.targets.names[t] for t in stops]
-        entry["stops"] = {"group": _storable(names), "value": np.array([*stops.values()], float)}
+        entry["stops"] = {"group": storable(names), "value": np.array([*stops.values()], float)}
     if request.targets.labels is not None:
         entry["labelling"] = labelling.record(adata, request.targets.labels)
     adata.varm[key] = coefficients
@@ -124,7 +132,7 @@ def extend(
     stored_names = {now: then for then, now in result.renames.items()}
     for table in tables.values():
         for column in _GROUP_COLUMNS & set(table):
-            table[column] = _storable([stored_names.get(group, group) for group in table[column]])
+            table[column] = storable([stored_names.get(group, group) for group in table[column]])
     adata.uns[result.key] = {**adata.uns[result.key], f"{name}_params": params, **tables}
 
 
@@ -154,5 +162,5 @@ def _is_result(entry: Any) -> bool:
     return isinstance(entry, Mapping) and "format_version" in entry
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     return np.array([str(item) for item in value], object) if isinstance(value, list) else value

@@ -32,6 +32,8 @@ COLUMNS = {
     ],
     "stability_summary": ["group", "n_stable", "expected_false_positives", "stability_note"],
     "evaluation_summary": ["group", "precision", "recall", "f1", "auroc"],
+    "panel": ["names", "position", "gain", "included", "accuracy", "macro_f1"],
+    "panel_scores": ["group", "n_genes", "f1"],
     "confusion": ["group", "predicted", "n_cells", "confused"],
 }  # fmt: skip
 

@@ -65,7 +65,7 @@ class Covariates:
         return self.whitening.T @ (self.columns.T @ centred)
 
     def residual(self, vector: Floats) -> Floats:
-        """What is left of one value per cell after a least-squares fit, constant included."""
+        """What a least-squares fit, constant included, leaves of one or several values per cell."""
         vector = centred(vector)
         if self.rank:
             weights = self.whitening @ self.coordinates(vector)

@@ -1,5 +1,7 @@
 """Readers: stored results as tables."""
 
+from ._model import model
+from ._panel import panel_df, panel_scores_df
 from ._tables import (
     alternatives_df,
     confusion_df,
@@ -15,6 +17,9 @@ __all__ = [
     "confusion_df",
     "marker_dict",
     "markers_df",
+    "model",
+    "panel_df",
+    "panel_scores_df",
     "path_df",
     "stability_df",
     "summary_df",

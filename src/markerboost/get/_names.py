@@ -1,12 +1,11 @@
 """Gene symbols for the genes of a table."""
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .. import _results
 from .._inputs import options
-from .._inputs.genes import find_genes
+from .._inputs.genes import find_genes, gene_names
 from .._types import Array
 
 
@@ -46,5 +45,4 @@ def _symbols(
                 f"no longer in the var table that holds {column!r}."
             )
         positions = find_genes(names, var)[pd.factorize(names)[0]]
-    symbols = var[column].iloc[positions].to_numpy(object)
-    return np.where(pd.isna(symbols) | (symbols.astype(str) == ""), names, symbols)
+    return gene_names(var.iloc[positions], column).to_numpy(object)

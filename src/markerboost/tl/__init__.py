@@ -1,8 +1,10 @@
 """Tools: each fits to an AnnData and stores its result there."""
 
 from ._allboost import allboost, programs
+from ._annotate import annotate
 from ._evaluate import evaluate
 from ._gblinear import gblinear
+from ._panel import panel
 from ._stability import stability
 
-__all__ = ["allboost", "evaluate", "gblinear", "programs", "stability"]
+__all__ = ["allboost", "annotate", "evaluate", "gblinear", "panel", "programs", "stability"]

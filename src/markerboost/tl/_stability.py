@@ -10,6 +10,7 @@ from .._inputs.resampling import take_stability_options
 from .._matrix.threads import serial_blas
 from .._solvers.resampling import stability as solver
 from .._solvers.resampling.splits import half_samples
+from .._types import Ints
 from ._fit import copied, stored_plan
 
 
@@ -59,7 +60,8 @@ def stability(
     solvers = [plan.method.new_solver() for _ in split.subsets]
 
     markers, names = result.table("markers"), request.expression.var.index
-    found, donors = {}, {}
+    found = {}
+    donors: dict[int, tuple[Ints, int]] = {}
     for targets, problem in plan.problems():
         rows = problem.matrix.rows
         n_units = len(rows) if units is None else len(np.unique(units[rows]))

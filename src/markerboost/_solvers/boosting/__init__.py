@@ -48,7 +48,8 @@ def boosting_solver(settings: Settings, n_genes: int, ridge: Floats | None = Non
         return Solution(path.members, path.after, path.runners_up, note)
 
     def solve(problem: Problem, design: Design, targets: list[Target]) -> list[Solution]:
-        own, stops = settings, problem.stops or [None] * len(targets)
+        own = settings
+        stops: Sequence[float | None] = problem.stops or [None for _ in targets]
         if problem.stops:
             own = settings._replace(stepno=int(max(1, *problem.stops)))
         if ridge is not None:

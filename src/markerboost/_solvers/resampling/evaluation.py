@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from ..._matrix import Matrix
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
-from ..classifier import fit_classifier, thinned
+from ..classifier import fit_softmax
 from .refit import progress
 
 # The swap rate from which two groups cannot be told apart. At 0.5, they are the same.
@@ -36,8 +36,7 @@ def held_out_scores(
     def predict(fold: int) -> None:
         own = replace(matrix.take_genes(np.flatnonzero(genes[fold])), n_jobs=1)
         train, test = np.flatnonzero((folds >= 0) & (folds != fold)), np.flatnonzero(folds == fold)
-        train = train[thinned(labels[train], _TRAINING_CELLS)]
-        weights, bias = fit_classifier(own.take_rows(train), labels[train], n_groups)
+        weights, bias = fit_softmax(own.take_rows(train), labels[train], n_groups, _TRAINING_CELLS)
         results[test] = log_softmax(own.take_rows(test).times(weights) + bias, axis=1)
 
     list(progress(map_threads(predict, range(len(genes)), matrix.n_jobs), len(genes), "Scoring"))

@@ -61,7 +61,8 @@ def refit(
         return [
             Found(
                 target.genes[own.members], own.path,
-                max(len(own.members) - len(target.mandatory), 0), target.n_eligible, target.norm == 0,
+                max(len(own.members) - len(target.mandatory), 0),
+                target.n_eligible, target.norm == 0,
             )
             for target, own in zip(subset.targets, solutions, strict=True)
         ]  # fmt: skip

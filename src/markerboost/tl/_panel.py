@@ -1,0 +1,100 @@
+"""A gene panel for all groups together."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from anndata import AnnData
+
+from .. import _results
+from .._inputs import options
+from .._inputs.panel import take_brief
+from .._inputs.request import take_request
+from .._matrix.threads import serial_blas
+from .._solvers.resampling.panel_scores import panel_with_scores
+from .._solvers.resampling.splits import folds
+from ._docs import shared_docs
+from ._fit import copied
+
+_FOLDS = 3
+
+
+@shared_docs
+@serial_blas()
+def panel(
+    adata: AnnData,
+    groupby: str,
+    *,
+    n_genes: int,
+    include: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    groups: Any = None,
+    reference: Any = "rest",
+    layer: str | None = None,
+    use_raw: bool = False,
+    normalize: bool | Literal["auto"] = "auto",
+    mask_var: Any = None,
+    covariates: str | Sequence[str] | None = None,
+    key_added: str = "markerboost_panel",
+    copy: bool = False,
+    n_jobs: int | None = None,
+    rng: int | np.random.Generator | None = 0,
+) -> AnnData | None:
+    """Choose exactly `n_genes` genes that together tell all the groups apart.
+
+    The groups share one path. Each step adds the gene that does most for the groups that are still
+    confused, given the genes before it, so that one gene may serve several groups. Read the panel
+    with `get.panel_df`, and see what smaller budgets would give with `pl.panel`.
+
+    Parameters
+    ----------
+    adata
+        Log-normalised values or counts, dense or sparse.
+    groupby
+        The column of `obs` with the labels. Cells without one are left out.
+    n_genes
+        The size of the panel, included genes counted.
+    include
+        Names of genes that the panel starts from, such as an existing panel.
+    exclude
+        Names of genes that may not be chosen.
+    groups, reference
+        The groups that the panel is for, and those that they must be told from. By default, all.
+    {data}
+    rng
+        A seed or a generator, for the folds of the held-out scores. The genes do not depend on it.
+    """
+    arguments = {**locals(), "mandatory_genes": None}
+    _results.check_key(adata, key_added)
+    copy = options.flag("copy", copy)
+    request = take_request(adata, arguments, fit_all=False)
+    brief, rows = take_brief(request, n_genes, include, exclude)
+    targets, matrix = request.targets, request.expression.matrix.take_rows(rows)
+    assert targets.labels is not None
+    labels = targets.labels.codes[rows]
+
+    split = folds(targets.strata()[rows], None, _FOLDS, np.random.default_rng(rng))
+    found, accuracy, f1 = panel_with_scores(
+        matrix, labels, request.covariates.of(rows), brief, split
+    )
+    if len(found.genes) < n_genes:
+        raise ValueError(
+            f"n_genes is {n_genes:,}, but only {len(found.genes):,} genes are usable: the others "
+            "are constant, masked or excluded."
+        )
+    # The statistics of the tables are over all labelled cells, as for any other result.
+    labelled = np.flatnonzero(targets.labels.codes >= 0)
+    own = request.expression.matrix.take_rows(labelled).take_genes(found.genes)
+    moments = own.moments(targets.labels.codes[labelled], len(targets.names))
+    tables = _results.tabulate_panel(request, found, len(brief.include), moments, accuracy, f1)
+
+    names = request.expression.var.index
+    params = request.params | {
+        "method": "panel",
+        "n_genes": int(n_genes),
+        "include": list(names[brief.include]),
+    }
+    params["exclude"] = list(names[request.allowed & ~brief.allowed])
+    adata = copied(adata) if copy else adata
+    _results.write(adata, key_added, request, params, tables, {})
+    return adata if copy else None

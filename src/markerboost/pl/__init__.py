@@ -1,5 +1,9 @@
 """Plots of stored results. They read through `get`."""
 
+from ._bars import coefficients, stability
+from ._confusion import confusion
+from ._dotplot import dotplot
+from ._panel import panel
 from ._paths import paths
 
-__all__ = ["paths"]
+__all__ = ["coefficients", "confusion", "dotplot", "panel", "paths", "stability"]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -11,11 +10,14 @@ from matplotlib.figure import Figure
 
 from .. import get
 from .._inputs import options
-from .._inputs.cells import find_names
 from .._inputs.matrix import finite_array
+from ._docs import shared_docs
+from ._groups import headings
+from ._layout import Heading, finish
 from ._path_panels import Panel, draw_panels
 
 
+@shared_docs
 def paths(
     adata: AnnData,
     *,
@@ -24,47 +26,35 @@ def paths(
     gene_symbols: str | None = None,
     n_labels: int = 20,
     ncols: int | None = None,
+    ax: Axes | None = None,
     show: bool = True,
 ) -> list[Axes] | None:
     """Draw how each signature grew: one figure with a panel per group and a line per gene.
 
     Parameters
     ----------
-    key
-        The `key_added` of the fit.
-    groups
-        The groups to draw; all by default.
-    gene_symbols
-        A column of `var` to label the genes with.
+    {key}
+    {groups}
+    {gene_symbols}
     n_labels
         How many of a panel's most important genes to label. The others are grey.
-    ncols
-        Panels per row.
-    show
-        Show the figure. If false, return its axes, one per group.
+    {panels}
     """
-    summary = get.summary_df(adata, key=key)
-    if groups is not None:
-        summary = summary.iloc[find_names(groups, summary["group"].tolist())]
     steps = get.path_df(adata, groups, key=key, gene_symbols=gene_symbols)
     by_group = dict(iter(steps.groupby("group")))
     panels = []
-    for group, reason in zip(summary["group"], summary["reason"], strict=True):
-        if group not in by_group:
-            panels.append(Panel(group, np.empty((0, 0)), [], reason))
+    for heading in headings(adata, key, groups):
+        if heading.name not in by_group:
+            panels.append(Panel(heading, np.empty((0, 0)), []))
             continue
-        own = by_group[group]
+        own = by_group[heading.name]
         ranks, firsts, columns = np.unique(own["rank"], return_index=True, return_inverse=True)
         # The table has a row for each change; a coefficient holds until the next one.
         latest = np.zeros((own["step"].max(), len(ranks)), int)
         latest[own["step"] - 1, columns] = np.arange(len(own)) + 1
         path = np.append(0.0, own["coefficient"])[np.maximum.accumulate(latest)]
-        panels.append(Panel(group, path, own[gene_symbols or "names"].iloc[firsts].tolist()))
-    axes = draw_panels(panels, n_labels, ncols)
-    if not show:
-        return axes
-    plt.show()
-    return None
+        panels.append(Panel(heading, path, own[gene_symbols or "names"].iloc[firsts].tolist()))
+    return finish(draw_panels(panels, n_labels, ncols, ax), show)
 
 
 def plot_boosting_coefficient_paths(
@@ -97,7 +87,7 @@ def plot_boosting_coefficient_paths(
     for title, path in zip(titles, cube, strict=True):
         moved = np.flatnonzero(path.any(axis=0))
         moved = moved[np.argsort(-np.abs(path[-1, moved]), kind="stable")]
-        panels.append(Panel(title, path[:, moved], [names[j] for j in moved]))
+        panels.append(Panel(Heading(title), path[:, moved], [names[j] for j in moved]))
     figure = draw_panels(panels, n_labels, ncols)[0].figure
     assert isinstance(figure, Figure)
     return figure

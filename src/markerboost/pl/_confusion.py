@@ -1,0 +1,72 @@
+"""The held-out confusion matrix."""
+
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from .. import get
+from .._inputs import options
+from . import _layout as layout
+from ._docs import shared_docs
+from ._groups import chosen, result_colours
+from ._layout import CLEAR, FONT, INK, MAX_PANELS, Margins
+
+
+@shared_docs
+def confusion(
+    adata: AnnData,
+    *,
+    key: str = "markerboost",
+    groups: Any = None,
+    counts: bool = False,
+    ax: Axes | None = None,
+    show: bool = True,
+) -> Axes | None:
+    """After `tl.evaluate`: draw which group the held-out cells of each group were taken for.
+
+    Shades and numbers are percentages of all the cells of a row's group, so a row adds up to less
+    than 100 if `groups` leaves some out. Numbers are left out where they round to 0 or do not fit.
+
+    Parameters
+    ----------
+    {key}
+    {groups}
+    counts
+        Write numbers of cells in place of percentages.
+    {single}
+    """
+    table = get.confusion_df(adata, key=key)
+    names = chosen(groups, table.index.tolist())
+    n = len(names)
+    if n > MAX_PANELS:
+        raise ValueError(f"There are {n:,} groups; the limit is {MAX_PANELS}. Draw fewer groups.")
+    cells = table.loc[names, names].to_numpy()
+    percent = 100 * cells / table.loc[names].sum(axis=1).to_numpy().clip(1)[:, None]
+    numbers = cells if options.flag("counts", counts) else percent.round().astype(int)
+    labels, colours = list(map(layout.one_line, names)), result_colours(adata, key, names)
+
+    font = FONT - (1 if n <= 20 else 2)
+    needed = layout.widest([str(numbers.max())], font)
+    side = max(n * max(needed + 0.02, 0.3 if n <= 20 else 0.2), 1.4)
+    room = layout.widest(labels) + 0.5
+    ax = layout.frame(ax, side, side, Margins(left=room, right=0.85, below=room))
+    image = ax.imshow(percent, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+    if min(layout.inches_of(ax)) / n >= needed:
+        for y, x in np.argwhere(numbers):
+            ink = "white" if percent[y, x] > 55 else INK
+            ax.text(x, y, str(numbers[y, x]), ha="center", va="center", size=font, c=ink)
+
+    spans = [(k - 0.45, k + 0.45) for k in range(n)]
+    for axis, edge, title in ((ax.xaxis, "bottom", "Predicted"), (ax.yaxis, "left", "True")):
+        layout.name_ticks(axis, range(n), labels, CLEAR)
+        layout.strips(ax, edge, spans, list(colours.values()))
+        axis.set_label_text(f"{title} group", size=FONT)
+    ax.grid(visible=False)
+    height = min(1.4 / side, 1)
+    scale = ax.inset_axes((1 + 0.12 / side, 1 - height, 0.1 / side, height))
+    bar = ax.figure.colorbar(image, cax=scale, ticks=[0, 50, 100])
+    bar.set_label("Cells of the group (%)", size=FONT)
+    scale.tick_params(labelsize=FONT, length=3)
+    return layout.finish(ax, show)

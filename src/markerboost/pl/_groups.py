@@ -1,0 +1,53 @@
+"""The groups of a plot, and their colours."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+from anndata import AnnData
+from matplotlib.colors import is_color_like
+
+from .. import _results, get
+from .._inputs.cells import as_labels, find_names, label_name, obs_column
+from ._layout import Heading
+
+
+def chosen(groups: Any, names: Sequence[str]) -> list[str]:
+    """The groups asked for, in that order; all by default."""
+    return list(names) if groups is None else [names[k] for k in find_names(groups, names)]
+
+
+def headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
+    summary = get.summary_df(adata, key=key)
+    reasons = dict(zip(summary["group"], summary["reason"], strict=True))
+    colours = result_colours(adata, key, list(reasons))
+    return [Heading(name, colours[name], reasons[name]) for name in chosen(groups, list(reasons))]
+
+
+def result_colours(adata: AnnData, key: str, names: Sequence[str]) -> dict[str, Any]:
+    return group_colours(adata, _results.read(adata, key).params.get("groupby"), names)
+
+
+def group_colours(adata: AnnData, groupby: str | None, names: Sequence[str]) -> dict[str, Any]:
+    """The colours that scanpy would give these groups, without storing them."""
+    known, stored = list(names), None
+    if groupby is not None and groupby in adata.obs.columns:
+        known = as_labels(obs_column(adata, groupby)).names
+        stored = adata.uns.get(f"{groupby}_colors")
+    if isinstance(stored, Mapping):
+        by_name = {label_name(name): colour for name, colour in stored.items()}
+        stored = [by_name.get(name) for name in known]
+    if stored is None or len(stored) < len(known) or not all(map(is_color_like, stored)):
+        stored = _default_palette(len(known))
+    colours = dict(zip(known, stored, strict=False))
+    return {name: colours.get(name, "grey") for name in names}
+
+
+def _default_palette(n: int) -> Sequence[Any]:
+    # scanpy takes seconds to import, which plots of arrays should not pay.
+    import scanpy as sc
+
+    cycle = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
+    palettes = sc.pl.palettes
+    choices = [cycle, palettes.default_20, palettes.default_28, palettes.default_102]
+    return next((palette for palette in choices if len(palette) >= n), ["grey"] * n)

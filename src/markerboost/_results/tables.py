@@ -89,7 +89,7 @@ def _markers_and_path(
         "coefficient": paths[-1].copy(),
         "importance": joined("importance"),
         "step": np.where(mandatory, 0, changed.argmax(axis=0) + 1),
-        "logfoldchanges": _log_fold_changes(inside[0], outside[0] * (outside[1] > 0), expression),
+        "logfoldchanges": log_fold_changes(inside[0], outside[0] * (outside[1] > 0), expression),
         "pct_nz_group": inside[1],
         "pct_nz_reference": outside[1],
         "mean": means,
@@ -108,7 +108,7 @@ def _markers_and_path(
     return markers, path
 
 
-def _log_fold_changes(inside: Floats, outside: Floats, expression: Expression) -> Floats:
+def log_fold_changes(inside: Floats, outside: Floats, expression: Expression) -> Floats:
     """As scanpy computes them: of the means, taken back from the log scale."""
     if expression.scale == "log":
         inside, outside = np.expm1(np.array([inside, outside]) * np.log(expression.log_base))

@@ -2,7 +2,8 @@
 
 from ._allboost import allboost, programs
 from ._evaluate import evaluate
+from ._export import to_rank_genes_groups
 from ._gblinear import gblinear
 from ._stability import stability
 
-__all__ = ["allboost", "evaluate", "gblinear", "programs", "stability"]
+__all__ = ["allboost", "evaluate", "gblinear", "programs", "stability", "to_rank_genes_groups"]

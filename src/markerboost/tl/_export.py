@@ -1,0 +1,161 @@
+"""A stored fit in the layout of `sc.tl.rank_genes_groups`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from .. import _results
+from .._inputs import options
+from .._inputs.genes import find_genes
+from .._inputs.request import Request
+from .._results.tables import log_fold_changes
+from .._types import Floats
+from ._fit import copied, stored_plan
+
+_NUMBERS = ["scores", "logfoldchanges", "pvals", "pvals_adj"]
+# HDF5 has under 64 KiB for the fields of an array. Each takes 52 bytes and its padded name.
+_HEADER_BYTES, _FIELD_BYTES = 65_000, 52
+
+
+def to_rank_genes_groups(
+    adata: AnnData,
+    *,
+    key: str = "markerboost",
+    key_added: str = "rank_genes_groups",
+    groups: Any = None,
+    overwrite: bool = False,
+    copy: bool = False,
+    n_jobs: int | None = None,
+) -> AnnData | None:
+    """Write a fit for `sc.get.rank_genes_groups_df` and the `sc.pl.rank_genes_groups*` plots.
+
+    These need every gene ranked, so each group's signature comes first, with its `importance` as
+    the score. **Genes with a score of 0 are not markers.** They follow by Welch's t statistic,
+    without covariates, highest first (lowest after `direction="down"`). Genes outside `mask_var`
+    count as unchanged. Fold changes are real, or NaN for data with negative values. P-values are
+    NaN, so a `pval_cutoff` leaves nothing.
+
+    scanpy's plots choose their own matrix: pass them `layer` or `use_raw`, and know that they
+    draw counts as counts. `pl.dotplot` draws what was fitted.
+
+    Parameters
+    ----------
+    key
+        The `key_added` of the fit.
+    key_added
+        The key in `adata.uns` to write.
+    groups
+        The groups to export; by default all that had enough cells to be fitted. An h5ad file
+        holds about 1,000 in this layout, or fewer with long names; more are refused.
+    overwrite
+        Replace a ranking that scanpy made. An earlier export is always replaced.
+    copy, n_jobs
+        As in `tl.allboost`.
+    """
+    copy, result = options.flag("copy", copy), _results.read(adata, key)
+    result.require_groups("tl.to_rank_genes_groups")
+    _check_destination(adata, key_added, options.flag("overwrite", overwrite))
+    request = stored_plan(adata, result, n_jobs).request
+    names, var = _exported_groups(result, request, groups), request.expression.var
+    # scanpy finds genes by name, so a name that means two is an error.
+    find_genes(var.index[var.index.duplicated()], var)
+    options.fits_in_memory("The ranking of these groups", 3, len(names), len(var))
+
+    entry: dict[str, Any] = {
+        column: np.recarray(len(var), [(name, kind) for name in names])
+        for column, kind in {"names": "O", **dict.fromkeys(_NUMBERS, "f4")}.items()
+    }
+    genes, markers = var.index.to_numpy(object), result.table("markers")
+    sign = -1 if result.params["direction"] == "down" else 1
+    for name, statistics, fold_changes in _contrasts(request, names):
+        own = markers[markers["group"] == name]
+        order = np.argsort(-sign * statistics * request.allowed, kind="stable")
+        order = np.append(own["position"], order[~np.isin(order, own["position"])])
+        entry["names"][name] = genes[order]
+        entry["scores"][name] = np.pad(own["importance"], (0, len(var) - len(own)))
+        entry["logfoldchanges"][name] = fold_changes[order]
+        entry["pvals"][name] = entry["pvals_adj"][name] = np.nan
+    entry["params"] = {
+        "groupby": request.params["groupby"],
+        "reference": ", ".join(options.as_list(request.params["reference"])),
+        "method": str(result.params["method"]),
+        "use_raw": request.params["use_raw"],
+        "layer": request.params["layer"],
+        "markerboost_key": key,
+    }
+    adata = copied(adata) if copy else adata
+    adata.uns[key_added] = entry
+    return adata if copy else None
+
+
+def _check_destination(adata: AnnData, key: str, overwrite: bool) -> None:
+    old = adata.uns.get(key) if isinstance(key, str) else None
+    # On a blank AnnData, this judges the name alone.
+    _results.check_key(AnnData(np.empty((1, 1))), key)
+    if key not in adata.uns:
+        return
+    if not (isinstance(old, Mapping) and {"params", "names", "scores"} <= set(old)):
+        raise ValueError(
+            f"adata.uns[{key!r}] holds something other than a ranking of genes. "
+            "Choose another key_added, or delete it."
+        )
+    if "markerboost_key" not in old["params"] and not overwrite:
+        raise ValueError(
+            f"adata.uns[{key!r}] holds a ranking that markerboost did not write. "
+            "Choose another key_added, or pass overwrite=True to replace it."
+        )
+
+
+def _exported_groups(result: _results.Result, request: Request, groups: Any) -> list[str]:
+    """The groups that can be exported, once it is clear that they can be saved as field names."""
+    skipped = {request.targets.names[t] for t in request.targets.skipped}
+    wanted = result.select(groups)
+    fitted = set(request.targets.names) - skipped
+    names = [name for name in wanted if name in fitted]
+    if not names or (groups is not None and names != wanted):
+        lacking = options.listing(name for name in wanted if name not in fitted)
+        raise ValueError(f"The groups {lacking} had too few cells to be fitted.")
+    for name in names:
+        if not name or "\0" in name:
+            raise ValueError(f"scanpy's layout cannot hold a group named {name!r}. Rename it.")
+    sizes = np.cumsum([_FIELD_BYTES + 8 * (len(name.encode()) // 8 + 1) for name in names])
+    if sizes[-1] > _HEADER_BYTES:
+        raise ValueError(
+            f"With {len(names):,} groups in scanpy's layout the AnnData could not be saved as "
+            f"h5ad; with these names {np.count_nonzero(sizes <= _HEADER_BYTES):,} fit. "
+            "Pass fewer as groups=, or use get.markers_df."
+        )
+    return names
+
+
+def _contrasts(request: Request, names: Sequence[str]) -> Iterator[tuple[str, Floats, Floats]]:
+    """Each group's t statistics and log fold changes against its reference, from one pass."""
+    labels, expression = request.targets.labels, request.expression
+    assert labels is not None
+    rows = np.flatnonzero(labels.codes >= 0)
+    moments = expression.matrix.take_rows(rows).moments(labels.codes[rows], len(labels.names))
+    tallies = moments.sizes, moments.sums, moments.squares, moments.counts
+    reference = request.params["reference"]
+    against = slice(None) if reference == "rest" else labels.find(reference)
+    totals = [tally[against].sum(axis=0) for tally in tallies]
+
+    for name, code in zip(names, labels.find(names), strict=True):
+        inside = [tally[code] for tally in tallies]
+        outside = totals
+        if reference == "rest":
+            outside = [total - own for total, own in zip(totals, inside, strict=True)]
+        (mean, error), (other, other_error) = _mean_and_error(*inside), _mean_and_error(*outside)
+        statistics = (mean - other) / np.sqrt(error + other_error + 1e-30)
+        statistics[moments.lows == moments.highs] = 0.0
+        if expression.scale == "signed":
+            yield name, statistics, np.full(len(mean), np.nan)
+        else:
+            yield name, statistics, log_fold_changes(mean, other.clip(0), expression)
+
+
+def _mean_and_error(size: int, sums: Floats, squares: Floats, counts: Any) -> tuple[Floats, Floats]:
+    """The mean and its variance. Sums found by subtraction may be off zero where no cell is."""
+    mean = sums * (counts > 0) / size
+    return mean, (squares / size - mean**2).clip(0) / max(size - 1, 1)

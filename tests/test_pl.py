@@ -272,6 +272,13 @@ def test_ax_and_show(adata, plot, monkeypatch):
             plot(adata, ax=ax)
 
 
+def test_dotplot_refuses_axes_that_scanpy_cannot_divide(adata):
+    mb.tl.allboost(adata, "cell_type")
+    for ax in (plt.subplots(layout="constrained")[1], plt.figure().add_axes((0, 0, 1, 1))):
+        with pytest.raises(ValueError, match="subplot of a figure without constrained"):
+            mb.pl.dotplot(adata, ax=ax)
+
+
 def test_a_missing_step_is_named(adata):
     mb.tl.allboost(adata, "cell_type")
     for plot, step in ((mb.pl.stability, "stability"), (mb.pl.confusion, "evaluate")):
@@ -316,3 +323,10 @@ def test_panel_of_many_groups(monkeypatch):
 def test_panel_without_scores(adata, monkeypatch, n_genes, text):
     fake_panel(adata, monkeypatch, n_genes)[0]["accuracy"] = np.nan
     assert assert_legible(mb.pl.panel(adata, show=False).figure) == [text]
+
+
+def test_tiny_coefficients(adata):
+    adata.X = adata.X * 1e4
+    mb.tl.allboost(rename(adata), "cell_type")
+    for plot in (mb.pl.paths, mb.pl.coefficients):
+        assert any("1e" in text for text in assert_legible(plot(adata, show=False)[0].figure))

@@ -106,7 +106,7 @@ def stability(
     if len(bars) and ax is None:
         axes[0].figure.legend(loc="lower center", ncols=1 if stacked else 3, **style)
     elif len(bars):
-        axes[0].legend(loc="lower right", **style)
+        axes[0].legend(loc="lower left", bbox_to_anchor=(1, 0), **style)
     return layout.finish(axes, show)
 
 

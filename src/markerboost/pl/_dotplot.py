@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from .. import _results, get
 from .._inputs import options
@@ -100,8 +101,12 @@ def dotplot(
         above=0.25 + room,
     )
     outer = layout.frame(ax, *size, margins)
-    if outer.get_subplotspec() is None:
-        raise ValueError("scanpy's dot plot needs an ax that is a subplot, as from plt.subplots.")
+    engine = outer.figure.figure.get_layout_engine()
+    if outer.get_subplotspec() is None or isinstance(engine, ConstrainedLayoutEngine):
+        raise ValueError(
+            "scanpy's dot plot needs an ax that is a subplot of a figure without constrained "
+            'layout, as from plt.subplots(layout="none").'
+        )
 
     # scanpy gets one cell per row, holding its means, and numbers for names: it would read names
     # as formulas, and could not tell two genes of one name apart.

@@ -184,6 +184,8 @@ def number_axis(axis: Axis, label: str, *, bins: int = 4, integer: bool = False)
         axis.set_label_coords(0.5, 0, outside(ax, ax.transAxes, 0, -20))
     else:
         axis.set_label_coords(0, 0.5, outside(ax, ax.transAxes, -34, 0))
+        # A power of ten goes above the label, clear of the title and the ticks.
+        axis.get_offset_text().set_x((0.04 - LEFT) / inches_of(ax)[0])
     axis.set_major_locator(MaxNLocator(bins, integer=integer, steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="x" if axis is ax.xaxis else "y", scilimits=(-3, 4))
     axis.get_offset_text().set_fontsize(FONT)

@@ -3,8 +3,18 @@
 from ._allboost import allboost, programs
 from ._annotate import annotate
 from ._evaluate import evaluate
+from ._export import to_rank_genes_groups
 from ._gblinear import gblinear
 from ._panel import panel
 from ._stability import stability
 
-__all__ = ["allboost", "annotate", "evaluate", "gblinear", "panel", "programs", "stability"]
+__all__ = [
+    "allboost",
+    "annotate",
+    "evaluate",
+    "gblinear",
+    "panel",
+    "programs",
+    "stability",
+    "to_rank_genes_groups",
+]

@@ -102,12 +102,11 @@ def optimum(report, files, groupby):
 
 def fixed_rounds(report, files, groupby):
     x, y = arrays(simulated())
-    for options in (SOFTMAX, {"objective": "multi:softprob", "eta": 0.1}):
-        job = "10 rounds, CSR 20,000 × 20,000, 20 classes" + ", no penalty" * ("eta" in options)
-        mine = timed(lambda o=options: mb.gblinear(x, y, num_round=10, n_jobs=THREADS, **o))
-        for updater, target in (("coord_descent", 8), ("shotgun", 2)):
-            theirs = timed(lambda u=updater, o=options: run_xgboost(x, y, u, 10, o), budget=1)
-            report.speed(job, mine, f"XGBoost `{updater}`", theirs, target)
+    job = "10 rounds, CSR 20,000 × 20,000, 20 classes"
+    mine = timed(lambda: mb.gblinear(x, y, num_round=10, n_jobs=THREADS, **SOFTMAX))
+    for updater, target in (("coord_descent", 8), ("shotgun", 2)):
+        theirs = timed(lambda u=updater: run_xgboost(x, y, u, 10, SOFTMAX), budget=1)
+        report.speed(job, mine, f"XGBoost `{updater}`", theirs, target)
 
 
 def signatures(report, files, groupby):

@@ -12,9 +12,9 @@ fit <- function(lambda) {
   glmnet(x, y, family = "multinomial", alpha = l1 / total, lambda = lambda, standardize = FALSE)
 }
 # Asked for the last penalty alone, glmnet does not converge. These lead up to it.
-paths <- lapply(c(3, 5, 9), function(n) total * 2^seq(4, 0, length.out = n))
+paths <- lapply(c(8, 20), function(n) total * 2^seq(5, 0, length.out = n))
 paths <- Filter(function(path) length(suppressWarnings(fit(path))$lambda) == length(path), paths)
-seconds <- function(path) median(replicate(5, system.time(fit(path))[["elapsed"]]))
+seconds <- function(path) median(replicate(3, system.time(fit(path))[["elapsed"]]))
 weights <- do.call(cbind, coef(fit(paths[[1]]), s = total))
 write.table(as.matrix(weights), file.path(folder, "weights.txt"), row.names = FALSE, col.names = FALSE)
 cat(min(sapply(paths, seconds)))

@@ -12,7 +12,7 @@ from .options import logger
 
 _SAMPLE = 500  # cells
 # Log values whose totals differ from the model's by more than this factor were normalised to
-# another sum. That can be judged only from genes that hold this share of the training cells' counts.
+# another sum. To judge that, the query's genes must hold this share of the training counts.
 _OTHER_SUM, _ENOUGH = 1.5, 0.7
 _WORDS = {
     "log": "log-normalised values",

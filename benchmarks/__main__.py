@@ -6,10 +6,16 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from . import allboost, gblinear, panels, resampling
+from . import allboost, atlas, gblinear, panels, resampling
 from .common import Report
 
-SECTIONS = {**allboost.SECTIONS, **gblinear.SECTIONS, **resampling.SECTIONS, **panels.SECTIONS}
+SECTIONS = {
+    **allboost.SECTIONS,
+    **gblinear.SECTIONS,
+    **resampling.SECTIONS,
+    **panels.SECTIONS,
+    **atlas.SECTIONS,
+}
 
 parser = argparse.ArgumentParser(description="Run markerboost and its peers side by side.")
 parser.add_argument("files", nargs="*", type=Path, help="labelled .h5ad files of raw counts")

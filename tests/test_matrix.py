@@ -18,7 +18,7 @@ def test_reductions(container, normalise):
     x[7], x[:, 3], x[:, 5], x[9, 9] = 0, 0, x[:, 5] + 2, 0.5
     matrix = take_matrix(container(x), "X", 2).matrix
     if normalise:
-        matrix = matrix.log_normalised(1e4)
+        matrix = matrix.log_normalised(1e4, matrix.row_summaries()[:, 0])
         x = np.log1p(1e4 * x / np.maximum(x.sum(axis=1, keepdims=True), 1))
     rows, genes = np.flatnonzero(random.random(150) < 0.8), random.permutation(90)[:80]
     for view, dense in [(matrix, x), (matrix.take_rows(rows).take_genes(genes), x[rows][:, genes])]:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._inputs import boosting, options
-from .._inputs.matrix import take_matrix, take_targets
+from .._inputs.arrays import take_targets
+from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
 from .._solvers.boosting import Path, boost
@@ -67,8 +68,9 @@ def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> Co
     This takes 8 bytes per pair, and pays only over many fits to one matrix with few features.
     The cache serves both settings of `center`.
     """
-    matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
+    matrix = open_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs))
     options.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
+    survey(matrix, "sourcemat")
     cache = CovarianceCache(matrix)
     cache._columns = Design.of(matrix).all_columns()
     return cache

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._inputs import options
-from .._inputs.linear import take_loss, take_margins
-from .._inputs.matrix import take_matrix
+from .._inputs.linear import check_columns_fit, take_loss, take_margins
+from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix.threads import serial_blas
 from .._solvers.design import Design
 from .._solvers.linear.descent import warn_unconverged
@@ -113,9 +113,12 @@ def gblinear(
     reg_lambda = options.number("reg_lambda", reg_lambda, least=0)
     eta, tol = options.number("eta", eta, above=0), options.number("tol", tol, above=0, most=1)
     options.whole_number("max_rounds", max_rounds, least=1)
-    matrix = take_matrix(X, "X", options.n_jobs(n_jobs)).matrix
+    matrix = open_matrix(X, "X", options.n_jobs(n_jobs))
     loss, total_weight = take_loss(objective, y, sample_weight, base_margin, matrix.shape[0])
     options.fits_in_memory("The weights", matrix.shape[1], len(loss.y))
+    if num_round is not None or alpha == 0:
+        check_columns_fit(matrix, "num_round" if num_round is not None else "alpha=0")
+    survey(matrix, "X")
 
     converged = None
     if num_round is not None:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._inputs import boosting, options
-from .._inputs.matrix import take_matrix, take_targets
+from .._inputs.arrays import take_targets
+from .._inputs.matrix import take_matrix
 from .._inputs.resampling import take_stability_options, take_units
 from .._matrix.threads import serial_blas
 from .._solvers.boosting import boosting_solver

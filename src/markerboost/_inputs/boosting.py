@@ -8,7 +8,7 @@ from .._solvers.boosting import Settings
 from .._solvers.candidates import Filters
 from .._types import Floats, Ints
 from . import options
-from .matrix import finite_array
+from .arrays import finite_array
 
 MAX_STEPS = 100_000
 _SIGNS = {"up": 1, "down": -1, "both": 0}

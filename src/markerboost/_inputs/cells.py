@@ -12,7 +12,8 @@ from natsort import natsorted
 from .._solvers.covariates import Covariates
 from .._types import Array, Bools, Floats, Ints
 from . import options
-from .matrix import real_array
+from .arrays import real_array
+from .expression import frame
 from .resampling import take_units
 
 MAX_GROUPS = 5000
@@ -57,7 +58,9 @@ def obs_column(adata: AnnData, name: Any) -> pd.Series:
         raise TypeError(f"Expected the name of a column of adata.obs, not a {type(name).__name__}.")
     if name not in adata.obs.columns:
         raise options.unknown(name, adata.obs.columns, "adata.obs column")
-    column = adata.obs[name]
+    column = (
+        adata.obs[name] if isinstance(adata.obs, pd.DataFrame) else frame(adata.obs[[name]])[name]
+    )
     if column.ndim > 1:
         raise ValueError(f"adata.obs has {column.shape[1]} columns named {name!r}.")
     return column
@@ -88,7 +91,9 @@ def take_groups(adata: AnnData, groupby: str) -> Labels:
         raise ValueError(f"adata.obs[{groupby!r}] has {found}. Markers need at least two groups.")
     if len(present) > MAX_GROUPS:
         raise ValueError(
-            f"adata.obs[{groupby!r}] has {len(present):,} groups; the limit is {MAX_GROUPS:,}."
+            f"adata.obs[{groupby!r}] has {len(present):,} groups, whose sums and "
+            f"coefficients would need {32 * len(present) * adata.n_vars / 2**30:,.1f} GiB; "
+            f"the limit is {MAX_GROUPS:,} groups."
         )
     return labels
 

@@ -7,8 +7,10 @@ import pandas as pd
 from anndata import AnnData
 
 from .._matrix import Matrix
+from .._matrix.files import unreadable
+from .._types import Floats
 from . import options
-from .matrix import take_matrix
+from .matrix import open_matrix, survey
 
 TARGET_SUM = 1e4
 # No logarithm of an expression value is larger, in any usual base.
@@ -21,15 +23,25 @@ class Expression(NamedTuple):
     normalized: bool  # on the fly
     scale: str  # of the fitted values: "log", "linear", or "signed" if some are negative
     log_base: float
+    totals: Floats | None  # of the rows, if they are at hand
 
 
 def take_expression(
-    adata: AnnData, layer: str | None, use_raw: bool, normalize: bool | str, n_jobs: int | None
+    adata: AnnData,
+    layer: str | None,
+    use_raw: bool,
+    normalize: bool | str,
+    n_jobs: int | None,
+    known_scale: str | None = None,
 ) -> Expression:
+    """`known_scale`, from an earlier fit to these values as they are, spares a pass over a file."""
     options.one_of("normalize", normalize, ["auto", True, False])
     data, name, var = locate(adata, layer, options.flag("use_raw", use_raw))
-    names = adata.obs_names, var.index
-    matrix, low, high, whole = take_matrix(_loaded(data), name, options.n_jobs(n_jobs), names)
+    matrix = open_matrix(data, name, options.n_jobs(n_jobs))
+    base = float(adata.uns.get("log1p", {}).get("base") or np.e)
+    if known_scale and matrix.source.values is None:
+        return Expression(matrix, var, False, known_scale, base, None)
+    _, low, high, whole, totals = survey(matrix, name, (adata.obs_names, var.index))
 
     # Zeros and ones are a record of detection, not counts.
     if normalize == "auto":
@@ -37,9 +49,15 @@ def take_expression(
     if normalize:
         if low < 0:
             raise ValueError(f"normalize=True needs counts, but {name} has negative values.")
-        return Expression(matrix.log_normalised(TARGET_SUM), var, True, "log", np.e)
+        totals = matrix.row_summaries()[:, 0] if totals is None else totals
+        return Expression(matrix.log_normalised(TARGET_SUM, totals), var, True, "log", np.e, None)
     scale = "signed" if low < 0 else "linear" if whole or high > _LARGEST_LOG else "log"
-    return Expression(matrix, var, False, scale, adata.uns.get("log1p", {}).get("base") or np.e)
+    return Expression(matrix, var, False, scale, base, totals)
+
+
+def frame(table: Any) -> pd.DataFrame:
+    """`obs` or `var`, or some columns of it, in memory even if it was read lazily."""
+    return table if isinstance(table, pd.DataFrame) else table.to_memory()
 
 
 def check_anndata(adata: Any) -> None:
@@ -56,20 +74,16 @@ def locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str, 
             raise ValueError(
                 f"use_raw=True, but adata.raw is None. Layers: {options.listing(layers)}."
             )
-        return adata.raw.X, "adata.raw.X", adata.raw.var
+        return adata.raw.X, "adata.raw.X", frame(adata.raw.var)
     if layer is not None:
         if layer not in layers:
             raise options.unknown(layer, layers, "layer")
-        return adata.layers[layer], f"adata.layers[{layer!r}]", adata.var
-    data = adata.X
+        return adata.layers[layer], f"adata.layers[{layer!r}]", frame(adata.var)
+    try:
+        data = adata.X
+    except (KeyError, OSError) as error:
+        raise unreadable(adata.filename, error) from error
     if data is None:
         raw = "" if adata.raw is None else " There is also .raw, for use_raw=True."
         raise ValueError(f"adata.X is None. Layers, for layer=: {options.listing(layers)}.{raw}")
-    return data, "adata.X", adata.var
-
-
-def _loaded(data: Any) -> Any:
-    """A sparse matrix on disk, or a dask array, in memory."""
-    if hasattr(data, "to_memory"):
-        return data.to_memory()
-    return data.compute() if hasattr(data, "compute") else data
+    return data, "adata.X", frame(adata.var)

@@ -10,6 +10,7 @@ from anndata import AnnData
 from .._types import Array, Bools, Ints
 from . import options
 from .cells import find_names
+from .expression import frame
 
 
 def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
@@ -66,7 +67,9 @@ def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
     if mask_var is None:
         return np.ones(len(var), bool)
     if isinstance(mask_var, str):
-        owner = next((table for table in (adata.var, var) if mask_var in table.columns), None)
+        owner = next(
+            (table for table in (frame(adata.var), var) if mask_var in table.columns), None
+        )
         if owner is None:
             raise options.unknown(mask_var, {*var.columns, *adata.var.columns}, "adata.var column")
         mask_var = owner[mask_var]

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from .._matrix import Matrix
 from .._solvers.linear.objectives import OBJECTIVES, Loss, Objective
 from .._solvers.linear.path import Settings
 from .._types import Array, Floats
 from . import options
-from .matrix import finite_array, take_targets
+from .arrays import finite_array, take_targets
 
 
 def take_path_settings(
@@ -40,6 +41,17 @@ def take_loss(
         )
     margins = take_margins(base_margin, n_cells, len(labels))
     return Loss(kind, labels, weights / weights.sum(), margins), float(weights.sum())
+
+
+def check_columns_fit(matrix: Matrix, cause: str) -> None:
+    """For fits that hold every column, at 12 bytes a value."""
+    size = 12 * (matrix.source.size or sum(matrix.map_csr(lambda rows: rows.nnz)))
+    if size > options.MAX_BYTES:
+        raise ValueError(
+            f"{cause} needs every column in memory, which would take {size / 2**30:,.1f} GiB; the "
+            f"limit is {options.MAX_BYTES // 2**30} GiB. With alpha above 0 and num_round=None, "
+            "only a working set is held."
+        )
 
 
 def take_margins(base_margin: Any, n_cells: int, n_outputs: int) -> Floats | None:

@@ -149,7 +149,9 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
     else:
         targets = continuous_targets(adata, arguments["targets"], groups, fit_all=fit_all)
     table = cells.take_covariates(adata, arguments["covariates"])
-    expression = take_expression(adata, layer, use_raw, normalize, arguments["n_jobs"])
+    expression = take_expression(
+        adata, layer, use_raw, normalize, arguments["n_jobs"], arguments.get("known_scale")
+    )
     if expression.normalized and normalize == "auto" and not arguments.get("replayed"):
         options.logger.warning(
             "The matrix holds counts: using log1p of counts per 10,000, computed on the fly. "

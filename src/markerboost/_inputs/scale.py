@@ -65,7 +65,9 @@ def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str
     base, factor = query.log_base, 1.0
     if kind == "linear":
         logger.warning("The query holds counts: bringing them to the model's log scale on the fly.")
-        matrix, base = matrix.log_normalised(total, shared), np.e
+        at_hand = query.totals if shared.shape == matrix.shape else None
+        totals = shared.row_summaries()[:, 0] if at_hand is None else at_hand
+        matrix, base = matrix.log_normalised(total, totals), np.e
     elif share >= _ENOUGH and normalize == "auto":
         own = float(np.median(_sample(shared, base, 50).sum(axis=1)))
         if own and not 1 / _OTHER_SUM < own / total < _OTHER_SUM:

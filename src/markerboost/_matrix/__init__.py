@@ -1,6 +1,6 @@
-"""The few reductions that solvers need, and the way to run them over blocks of rows."""
+"""The few reductions that solvers need, and the ways to run them over blocks of rows."""
 
-from .matrix import Matrix, Moments
-from .sources import Source, open_source
+from .blocks import Moments
+from .matrix import Matrix
 
-__all__ = ["Matrix", "Moments", "Source", "open_source"]
+__all__ = ["Matrix", "Moments"]

@@ -15,6 +15,7 @@ from .lanes import LANES, add_scaled, tally
 _TABLE = 24
 # Rows that `add_grams` holds at once, so that a Gram matrix stays in cache while they are added.
 _TILE = 16
+_SIGN = np.int64(-(2**63))
 
 
 class Block(NamedTuple):
@@ -203,16 +204,35 @@ def copy_rows(block: Block, data: Floats, indices: Array, indptr: Array) -> None
             row_indices[k] = columns[k]
 
 
+@njit(nogil=True, cache=True)
+def append_columns(
+    data: Floats, indices: Array, indptr: Array, first: int, out: Floats, rows: Array, ends: Ints
+) -> None:
+    """Add the columns of a CSC block that starts at row `first` to those that end at `ends`."""
+    for j in range(len(ends)):
+        values, places = data[indptr[j] : indptr[j + 1]], indices[indptr[j] : indptr[j + 1]]
+        own_out, own_rows = out[ends[j] :], rows[ends[j] :]
+        for k in range(len(values)):
+            own_out[k], own_rows[k] = values[k], first + places[k]
+        ends[j] += len(values)
+
+
 @njit(nogil=True, cache=True, fastmath={"reassoc"})
-def row_totals(block: Block) -> Floats:
-    """The sum of each row."""
-    totals, (columns, values) = np.empty(len(block.starts)), row_buffers(block)
-    for i in range(len(totals)):
-        total = 0.0
+def row_summaries(block: Block) -> Floats:
+    """Per row: the sum, the lowest and highest value or 0, and the summed distance from whole."""
+    out, (columns, values) = np.empty((len(block.starts), 4)), row_buffers(block)
+    # Without their sign, floats are ordered as their bits are; integer maxima vectorise.
+    bits, extremes = values.view(np.int64), np.empty(2, np.int64)
+    for i in range(len(out)):
+        total, fractions, below, above = 0.0, 0.0, 0, 0
         for k in range(read_row(block, i, columns, values)):
             total += values[k]
-        totals[i] = total
-    return totals
+            fractions += abs(values[k] - np.floor(values[k]))
+            below, above = max(below, bits[k] ^ _SIGN), max(above, bits[k])
+        extremes[0], extremes[1] = below, above
+        sizes = extremes.view(np.float64)
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = total, -sizes[0], sizes[1], fractions
+    return out
 
 
 @njit(nogil=True, cache=True)

@@ -2,38 +2,22 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from .._types import Array, Floats, Ints
-from . import kernels
-from .kernels import Block
-from .lanes import LANES, aligned_zeros, padded
-from .sources import Source
-from .threads import map_threads
+from . import blocks, kernels
+from .blocks import Moments
+from .lanes import padded
+from .sources import Job, Source, Task
 
 R = TypeVar("R")
 
-# Stored values per block. Each block has its own accumulators, so small ones waste time.
-_SMALL_BLOCK, _LARGE_BLOCK = 3 * 2**19, 2**23
-# Vectors multiplied at once: more would push the accumulators out of the cache.
-_WIDTH = 64
 _OFF = np.empty(0)
-
-
-class Moments(NamedTuple):
-    """Column statistics per label (labels × genes), and each gene's range over all cells."""
-
-    sizes: Ints  # cells per label
-    sums: Floats
-    squares: Floats
-    counts: Array  # non-zero values
-    lows: Floats
-    highs: Floats
 
 
 @dataclass(frozen=True)
@@ -67,110 +51,95 @@ class Matrix:
         everywhere[self.genes] = offsets
         return replace(self, offsets=everywhere)
 
-    def log_normalised(self, target_sum: float, over: "Matrix | None" = None) -> Self:
-        """`log1p` of the values, after scaling each cell's total to `target_sum`.
-
-        The total is over all genes of the source, or over those of another view of all its cells.
-        """
-        over = over or self.whole(self.source, self.n_jobs)
-        totals = np.concatenate(list(over._map(lambda block, _: kernels.row_totals(block))))
+    def log_normalised(self, target_sum: float, totals: Floats) -> Self:
+        """`log1p` of the values, after scaling each row of the source from its total to this."""
         return replace(self, scales=target_sum / np.where(totals > 0, totals, 1.0))
+
+    def row_summaries(self) -> Floats:
+        """Cells × (total, lowest, highest, how far from whole); the range is taken to hold zero."""
+        return np.concatenate(list(self._map(kernels.row_summaries)))
 
     def moments(self, labels: Ints, n_labels: int) -> Moments:
         """Statistics of the cells that share a label, for labels in `range(n_labels)`."""
-
-        def of_block(block: Block, cells: Ints) -> tuple[Ints, Moments]:
-            order = np.argsort(labels[cells], kind="stable")
-            present, sizes = np.unique(labels[cells], return_counts=True)
-            part = self._no_moments(sizes)
-            tallies = aligned_zeros(self.shape[1], LANES)
-            kernels.fill_moments(block, order, _bounds(sizes), tallies, *part[1:])
-            return present, part
-
-        total = self._no_moments(np.bincount(labels, minlength=n_labels))
-        for present, part in self._map(of_block, together=labels):
-            for run, label in enumerate(present):
-                total.sums[label] += part.sums[run]
-                total.squares[label] += part.squares[run]
-                total.counts[label] += part.counts[run]
-            np.minimum(total.lows, part.lows, out=total.lows)
-            np.maximum(total.highs, part.highs, out=total.highs)
+        # Blocks with few labels have few sums to hand on.
+        order = labels.argsort(kind="stable") if self.source.any_order else None
+        add = partial(blocks.add_moments, n_labels)
+        total = blocks.for_all_labels(
+            n_labels, *self._reduce(blocks.moments, add, labels, order=order)
+        )
         has_zeros = total.counts.sum(axis=0) < self.shape[0]
-        np.minimum(total.lows, 0.0, out=total.lows, where=has_zeros)
-        np.maximum(total.highs, 0.0, out=total.highs, where=has_zeros)
-        return total
+        lows = np.where(has_zeros, np.minimum(total.lows, 0.0), total.lows)
+        return total._replace(
+            lows=lows, highs=np.where(has_zeros, np.maximum(total.highs, 0.0), total.highs)
+        )
 
     def products(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
-
-        def of_block(block: Block, cells: Ints) -> list[Floats]:
-            parts = [_in_lanes(vectors[cells, part]) for part in _slices(vectors.shape[1])]
-            outs = [aligned_zeros(self.shape[1], part.shape[1]) for part in parts]
-            for part, out in zip(parts, outs, strict=True):
-                kernels.add_products(block, part, out)
-            return outs
-
-        return np.vstack([out.T for out in self._sum(of_block)])[: vectors.shape[1]]
+        outs = self._reduce(blocks.products, blocks.add_arrays, vectors)
+        return np.vstack([out.T for out in outs])[: vectors.shape[1]]
 
     def gram_products(self, genes: Ints, weights: Floats) -> Floats:
         """`(X[:, genes] @ weights).T @ X`."""
         parts = []
-        for part in _slices(weights.shape[1]):
+        for part in blocks.slices(weights.shape[1]):
             used = np.flatnonzero(weights[:, part].any(axis=1))
             rows = np.zeros(self.shape[1], np.uint32)
             rows[genes[used]] = 1 + np.arange(len(used))
-            parts.append((rows, _in_lanes(np.pad(weights[used, part], ((1, 0), (0, 0))))))
-
-        def of_block(block: Block, _: Ints) -> list[Floats]:
-            outs = [aligned_zeros(self.shape[1], own.shape[1]) for _, own in parts]
-            for part, out in zip(parts, outs, strict=True):
-                kernels.add_gram_products(block, *part, out)
-            return outs
-
-        return np.vstack([out.T for out in self._sum(of_block)])[: weights.shape[1]]
+            parts.append((rows, blocks.in_lanes(np.pad(weights[used, part], ((1, 0), (0, 0))))))
+        outs = self._reduce(partial(blocks.gram_products, parts), blocks.add_arrays)
+        return np.vstack([out.T for out in outs])[: weights.shape[1]]
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
         """`X[:, genes].T @ X[:, genes]` for each set of genes."""
         union, members = np.unique(np.concatenate(sets), return_inverse=True)
         sizes = [len(genes) for genes in sets]
-        if len(sets) > 1 and len(union) * padded(len(union)) < sum(m * padded(m) for m in sizes):
+        edges, spans = blocks.bounds(sizes), blocks.bounds([m * padded(m) for m in sizes]).tolist()
+        if len(union) * padded(len(union)) < spans[-1]:
             [gram] = self.grams([union])
-            places = _bounds(sizes).tolist()
-            return [gram[(at := members[a:b])[:, None], at] for a, b in pairwise(places)]
-        members = members.astype(np.uint32)
-        bounds, spans = _bounds(sizes), _bounds([size * padded(size) for size in sizes])
+            return [gram[(at := members[a:b])[:, None], at] for a, b in pairwise(edges.tolist())]
+        function = partial(blocks.grams, members.astype(np.uint32), edges, spans[-1])
+        [total] = self.take_genes(union)._reduce(function, blocks.add_arrays)
+        parts = zip(sizes, pairwise(spans), strict=True)
+        return [total[a:b].reshape(m, padded(m))[:, :m] for m, (a, b) in parts]
 
-        def of_block(block: Block, _: Ints) -> list[Floats]:
-            out = aligned_zeros(spans[-1])
-            kernels.add_grams(block, members, bounds, out)
-            return [out]
-
-        [total] = self.take_genes(union)._sum(of_block)
-        parts = [total[a:b] for a, b in pairwise(spans.tolist())]
-        return [part.reshape(m, padded(m))[:, :m] for part, m in zip(parts, sizes, strict=True)]
-
-    def map_csr(self, function: Callable[[Any], R]) -> list[R]:
+    def map_csr(self, function: Callable[[Any], R]) -> Iterator[R]:
         """`function` of each block of rows as a CSR matrix, in order."""
-        return list(self._map(lambda block, _: function(_to_csr(block))))
+        return self._map(partial(blocks.with_csr, function))
 
     def times(self, weights: Floats) -> Floats:
         """`X @ weights`, for genes × k weights."""
-        return np.concatenate(self.map_csr(lambda rows: rows @ weights))
+        return np.concatenate(list(self.map_csr(lambda rows: rows @ weights)))
 
     def to_dense(self) -> Floats:
-        return np.concatenate(self.map_csr(lambda rows: rows.toarray()))
+        return np.concatenate(list(self.map_csr(lambda rows: rows.toarray())))
 
-    def to_csc(self) -> Any:
-        return sparse.vstack(self.map_csr(lambda rows: rows.tocsc()), format="csc")
+    def to_csc(self, counts: Array | None = None, dtype: Any = np.float64) -> Any:
+        """The values by column.
+
+        Given a bound on each gene's non-zero values it takes half the memory, and pads with zeros.
+        """
+        parts = self.map_csr(partial(blocks.by_column, dtype))
+        if counts is None:
+            return sparse.vstack(list(parts), format="csc")
+        starts = blocks.bounds(counts)
+        data, rows, ends, first = (
+            np.zeros(starts[-1], dtype),
+            np.zeros(starts[-1], np.int32),
+            starts[:-1].copy(),
+            0,
+        )
+        for part in parts:
+            if (ends + np.diff(part.indptr) > starts[1:]).any():
+                raise RuntimeError("The matrix changed while it was being read.")
+            kernels.append_columns(part.data, part.indices, part.indptr, first, data, rows, ends)
+            first += part.shape[0]
+        return sparse.csc_array(
+            (data, rows, starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)), self.shape
+        )
 
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""
-        return sum(map(int, self._map(kernels.checksum))) % 2**64
-
-    def _no_moments(self, sizes: Ints) -> Moments:
-        shape = len(sizes), self.shape[1]
-        counts, edge = np.zeros(shape, np.int32), np.full(shape[1], np.inf)
-        return Moments(sizes, np.zeros(shape), np.zeros(shape), counts, edge, -edge)
+        return sum(map(int, self._map(kernels.checksum, np.arange(self.shape[0])))) % 2**64
 
     @cached_property
     def _columns(self) -> dict[str, Any]:
@@ -182,69 +151,30 @@ class Matrix:
         offsets = _OFF if self.offsets is None else self.offsets[self.genes]
         return {"genes": self.genes, "wanted": wanted, "slots": slots, "offsets": offsets}
 
-    def _map(
-        self, function: Callable[[Block, Ints], R], together: Ints | None = None
-    ) -> Iterator[R]:
-        """`function(block, cells)` for each block, in order unless `together` is given.
+    def _map(self, function: Callable[..., R], *per_cell: Array) -> Iterator[R]:
+        """`function(block, *its rows of per_cell)` for each block, in order."""
+        return self.source.map(self._task(function), self._jobs(per_cell), self.genes, self.n_jobs)
 
-        Cells with one value in `together` share blocks where the source allows it.
-        """
-        cells = np.arange(self.shape[0])
-        if together is not None and self.source.any_order:
-            cells = np.argsort(together, kind="stable")
-        size = self.source.size
-        if self.source.any_order:
-            size = size * len(cells) // self.source.shape[0]
-        # A power of two shares out evenly. The count depends on the data alone, never on `n_jobs`.
-        wanted = max(min(size / _SMALL_BLOCK, 8), size / _LARGE_BLOCK, 1)
-        n_blocks = min(2 ** int(np.ceil(np.log2(wanted))), len(cells))
-        columns = self._columns
+    def _reduce(
+        self,
+        function: Callable[..., R],
+        add: Callable[[R, R], R],
+        *per_cell: Array,
+        order: Ints | None = None,
+    ) -> R:
+        jobs = self._jobs(per_cell, order)
+        return self.source.reduce(self._task(function), add, jobs, self.genes, self.n_jobs)
 
-        def run(cells: Ints) -> R:
-            rows = self.rows[cells]
-            values, indices, starts, stops = self.source.read(rows, self.genes)
-            scales = _OFF if self.scales is None else self.scales[rows]
-            block = Block(
-                _frozen(values), _frozen(indices), starts, stops, scales=scales, **columns
-            )
-            return function(block, cells)
+    def _task(self, function: Callable[..., Any]) -> Task:
+        return partial(blocks.run, function, self._columns)
 
-        return map_threads(run, np.array_split(cells, n_blocks), self.n_jobs)
-
-    def _sum(self, function: Callable[[Block, Ints], list[Floats]]) -> list[Floats]:
-        results = self._map(function)
-        totals = next(results)
-        for parts in results:
-            for total, part in zip(totals, parts, strict=True):
-                total += part
-        return totals
-
-
-def _frozen(array: Array) -> Array:
-    """A read-only view: the user's data is safe, and one compiled kernel serves both kinds."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _bounds(sizes: Sequence[int] | Ints) -> Ints:
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
-
-
-def _slices(width: int) -> list[slice]:
-    return [slice(start, start + _WIDTH) for start in range(0, width, _WIDTH)]
-
-
-def _in_lanes(columns: Floats) -> Floats:
-    lanes = aligned_zeros(len(columns), padded(columns.shape[1]))
-    lanes[:, : columns.shape[1]] = columns
-    return lanes
-
-
-def _to_csr(block: Block) -> Any:
-    shape = len(block.starts), len(block.genes)
-    room = np.minimum(block.stops - block.starts, shape[1]).sum()
-    data, indices = np.empty(room), np.empty(room, np.int32)
-    indptr = np.zeros(shape[0] + 1, np.int32)
-    kernels.copy_rows(block, data, indices, indptr)
-    return sparse.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), shape=shape)
+    def _jobs(self, per_cell: Sequence[Array], order: Ints | None = None) -> list[Job]:
+        rows = self.rows
+        if order is not None:
+            rows, per_cell = rows[order], [array[order] for array in per_cell]
+        jobs = []
+        for start, stop in pairwise([0, *self.source.cuts(rows).tolist(), len(rows)]):
+            own = rows[start:stop]
+            scales = _OFF if self.scales is None else self.scales[own]
+            jobs.append(Job(own, (scales, *(array[start:stop] for array in per_cell))))
+        return jobs

@@ -1,13 +1,17 @@
-"""The containers that rows can be read from. A new container is one more `Source`."""
+"""What a `Matrix` needs of a container. A new container is one more `Source`."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from .._types import Array, Ints
+from .threads import map_threads
 
-_NO_INDICES = np.empty(0, np.uint32)
+# Stored values per block. Each block has its own accumulators, so small ones waste time.
+_SMALL_BLOCK, LARGE_BLOCK = 3 * 2**19, 2**23
 
 
 class Stored(NamedTuple):
@@ -19,107 +23,57 @@ class Stored(NamedTuple):
     stops: Ints
 
 
-class Source(Protocol):
-    """Rows of a matrix that has been checked: no index out of range, no entry twice."""
+class Job(NamedTuple):
+    """One block of a pass."""
+
+    rows: Ints
+    arguments: tuple[Array, ...]  # each with an entry per row
+
+
+#: `task(stored, *arguments)`. It may be sent to another process, so it holds nothing large.
+Task = Callable[..., Any]
+
+
+class Source:
+    """Rows of a matrix, checked as far as kernels need: no index out of range, no entry twice."""
 
     shape: tuple[int, int]
-    size: int  # the number of stored values
-    any_order: bool  # whether scattered rows cost no more to read than neighbours
+    size: int  # the number of stored values, or 0 if that is not known
+    any_order = False  # whether scattered rows cost no more to read than neighbours
+    values: Array | None = None  # all stored values in any order, if they are in memory
 
     def read(self, rows: Ints, genes: Ints) -> Stored:
         """The given rows, with at least the given columns."""
+        raise NotImplementedError
+
+    def cuts(self, rows: Ints) -> Ints:
+        """Where to cut rows into blocks. It depends on the data alone, never on `n_jobs`."""
+        size = self.size * len(rows) // self.shape[0] if self.any_order else self.size
+        wanted = max(min(size / _SMALL_BLOCK, 8), size / LARGE_BLOCK, 1)
+        # A power of two shares out evenly.
+        count = min(2 ** int(np.ceil(np.log2(wanted))), len(rows))
+        return np.arange(1, count) * len(rows) // count
+
+    def map(self, task: Task, jobs: Sequence[Job], genes: Ints, n_jobs: int) -> Iterator[Any]:
+        """The task's result for each block, in order."""
+        return map_threads(
+            lambda job: task(self.read(job.rows, genes), *job.arguments), jobs, n_jobs
+        )
+
+    def reduce(
+        self,
+        task: Task,
+        add: Callable[[Any, Any], Any],
+        jobs: Sequence[Job],
+        genes: Ints,
+        n_jobs: int,
+    ) -> Any:
+        """The results combined in a fixed order. `add` may change its first argument."""
+        with closing(self.map(task, jobs, genes, n_jobs)) as results:  # type: ignore[type-var]
+            return reduce(add, results)
 
 
-class _Dense:
-    def __init__(self, array: Array) -> None:
-        self._array = array
-        self.shape = (array.shape[0], array.shape[1])
-        self.size = array.size
-        self.any_order = array.flags.c_contiguous
-
-    def read(self, rows: Ints, genes: Ints) -> Stored:
-        array = self._array
-        if not self.any_order:
-            array, rows = np.ascontiguousarray(array[rows[0] : rows[-1] + 1]), rows - rows[0]
-        starts = rows * self.shape[1]
-        return Stored(array.reshape(-1), _NO_INDICES, starts, starts + self.shape[1])
-
-
-class _Compressed:
-    any_order = True
-
-    def __init__(self, matrix: Any) -> None:
-        self._values = np.ascontiguousarray(matrix.data)
-        self._indices = unsigned(matrix.indices)
-        self._indptr = matrix.indptr.astype(np.int64)
-        self.shape = matrix.shape
-        self.size = int(self._indptr[-1])
-
-    def read(self, rows: Ints, genes: Ints) -> Stored:
-        return Stored(self._values, self._indices, self._indptr[rows], self._indptr[rows + 1])
-
-
-class _CompressedColumns(_Compressed):
-    """CSC with sorted indices, turned into rows one block at a time."""
-
-    any_order = False
-
-    def read(self, rows: Ints, genes: Ints) -> Stored:
-        first, last = rows[0], rows[-1]
-        spans, indptr = _find_rows(self._indices, self._indptr, genes, first, last + 1)
-        values = np.empty(indptr[-1], self._values.dtype)
-        indices = np.empty(indptr[-1], np.uint32)
-        ends = indptr.copy()
-        _deal_rows(self._values, self._indices, genes, spans, first, ends, values, indices)
-        return Stored(values, indices, indptr[rows - first], indptr[rows - first + 1])
-
-
-def open_source(matrix: Any) -> Source:
-    """The source for a checked NumPy array, CSR or CSC matrix."""
-    if isinstance(matrix, np.ndarray):
-        return _Dense(matrix)
-    return _Compressed(matrix) if matrix.format == "csr" else _CompressedColumns(matrix)
-
-
-def unsigned(indices: Array) -> Array:
-    """A view that numba indexes with directly, without a test for negative values."""
-    return np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
-
-
-@njit(nogil=True, cache=True)
-def _find_rows(
-    indices: Array, indptr: Ints, genes: Ints, start: int, stop: int
-) -> tuple[Ints, Ints]:
-    """Where each column holds rows `start:stop`, and the `indptr` of those rows."""
-    spans = np.empty((len(genes), 2), np.int64)
-    counts = np.zeros(stop - start + 1, np.int64)
-    for g in range(len(genes)):
-        low, end = indptr[genes[g]], indptr[genes[g] + 1]
-        high = end
-        while low < high:
-            middle = (low + high) // 2
-            if indices[middle] < start:
-                low = middle + 1
-            else:
-                high = middle
-        while high < end and indices[np.uint64(high)] < stop:
-            counts[np.uint64(np.int64(indices[np.uint64(high)]) - start + 1)] += 1
-            high += 1
-        spans[g, 0], spans[g, 1] = low, high
-    for i in range(1, len(counts)):
-        counts[i] += counts[i - 1]
-    return spans, counts
-
-
-@njit(nogil=True, cache=True)
-def _deal_rows(
-    values: Array, indices: Array, genes: Ints, spans: Ints, start: int, ends: Ints,
-    out_values: Array, out_indices: Array,
-) -> None:  # fmt: skip
-    for g in range(len(genes)):
-        for k in range(np.uint64(spans[g, 0]), np.uint64(spans[g, 1])):
-            row = np.uint64(np.int64(indices[k]) - start)
-            at = np.uint64(ends[row])
-            out_values[at] = values[k]
-            out_indices[at] = genes[g]
-            ends[row] += 1
+def cuts_at(bounds: Ints, rows: Ints) -> Ints:
+    """The cuts that keep increasing rows within given blocks, without an empty one."""
+    cuts = np.unique(rows.searchsorted(bounds))
+    return cuts[(cuts > 0) & (cuts < len(rows))]

@@ -1,22 +1,25 @@
-"""Running work on threads.
+"""Running work on threads, and showing its progress.
 
 Kernels are serial and release the GIL. Unlike numba's `parallel=True`, a plain pool that lives
 for one pass survives `fork` and callers' own threads.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from threading import Lock
+from threading import Event, Lock, local
 from types import SimpleNamespace
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+_thread, _NEVER = local(), Event()
 # The limit is process-wide, so the first fit sets it and the last one lifts it.
 _blas = SimpleNamespace(lock=Lock(), users=0, limit=None)
 _controller = cache(ThreadpoolController)
@@ -25,10 +28,30 @@ _controller = cache(ThreadpoolController)
 def map_threads(function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
     """Results in the order of `items`, so that sums over them do not depend on `n_jobs`."""
     if min(n_jobs, len(items)) <= 1:
-        yield from map(function, items)
+        for item in items:
+            # After Ctrl-C, a long task on a pool's thread ends at its next block.
+            if getattr(_thread, "stop", _NEVER).is_set():
+                raise CancelledError
+            yield function(item)
         return
-    with ThreadPoolExecutor(n_jobs) as pool:
-        yield from pool.map(function, items)
+    stop, running = Event(), deque[Future[R]]()
+    pool = ThreadPoolExecutor(n_jobs, initializer=setattr, initargs=(_thread, "stop", stop))
+    try:
+        for item in items:
+            running.append(pool.submit(function, item))
+            # Results that wait for their turn take memory.
+            if len(running) > 2 * n_jobs:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def progress(items: Iterable[T], total: int, what: str) -> Iterable[T]:
+    """A progress bar that shows only once the work has taken a second, and not within another's."""
+    return items if hasattr(_thread, "stop") else tqdm(items, what, total, leave=False, delay=1)
 
 
 @contextmanager

@@ -32,6 +32,7 @@ def arguments(adata: AnnData, result: Result) -> dict[str, Any]:
         mandatory.setdefault(group, []).append(str(gene))
     # Counts that were normalised on the fly may have been normalised in place since.
     normalize = "auto" if params["normalize_auto"] else bool(params["normalize"])
+    params["known_scale"] = None if params["normalize"] else params["scale"]
     return params | {"mandatory_genes": mandatory, "normalize": normalize, "replayed": True}
 
 

@@ -133,7 +133,7 @@ def extend(
     for table in tables.values():
         for column in _GROUP_COLUMNS & set(table):
             table[column] = storable([stored_names.get(group, group) for group in table[column]])
-    adata.uns[result.key] = {**adata.uns[result.key], f"{name}_params": params, **tables}
+    adata.uns[result.key] = {**result.stored, f"{name}_params": params, **tables}
 
 
 def read(adata: AnnData, key: str) -> Result:
@@ -142,7 +142,7 @@ def read(adata: AnnData, key: str) -> Result:
         known = [name for name, entry in adata.uns.items() if _is_result(entry)]
         error = options.unknown(key, known, "markerboost result")
         raise error if known else type(error)(f"{error} Run mb.tl.allboost first.")
-    entry = adata.uns[key]
+    entry = _loaded(adata.uns[key])
     if entry["format_version"] > FORMAT_VERSION:
         raise ValueError(
             f"The result {key!r} has format {entry['format_version']}, which is newer than this "
@@ -156,6 +156,13 @@ def read(adata: AnnData, key: str) -> Result:
     renames |= {group: f"{group} (unused)" for group in entry["groups"] if group in taken}
     groups = [renames.get(group, str(group)) for group in entry["groups"]]
     return Result(key, entry["params"], groups, entry, renames)
+
+
+def _loaded(value: Any) -> Any:
+    """In a store that was read lazily, the arrays of a result are lazy too."""
+    if isinstance(value, Mapping):
+        return {name: _loaded(item) for name, item in value.items()}
+    return value.compute() if hasattr(value, "compute") else value
 
 
 def _is_result(entry: Any) -> bool:

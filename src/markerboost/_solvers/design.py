@@ -197,6 +197,10 @@ class Design:
         columns -= self._explained(genes, onto)
         return columns
 
+    def to_csc(self, genes: Ints, dtype: type = np.float64) -> sparse.csc_array:
+        """Columns of `matrix` in memory."""
+        return self.matrix.take_genes(genes).to_csc(self.counts[genes], dtype)
+
     def all_columns(self) -> dict[int, Floats]:
         """A `cache` that holds every gene."""
         n_genes = len(self.norms)

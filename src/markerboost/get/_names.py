@@ -5,6 +5,7 @@ from anndata import AnnData
 
 from .. import _results
 from .._inputs import options
+from .._inputs.expression import frame
 from .._inputs.genes import find_genes, gene_names
 from .._types import Array
 
@@ -35,7 +36,7 @@ def _symbols(
     known = {name for table in tables for name in table.columns}
     if column not in known:
         raise options.unknown(column, known, "adata.var column")
-    var = next(table for table in tables if column in table.columns)
+    var = next(frame(table) for table in tables if column in table.columns)
     # Positions tell genes of one name apart, so long as the genes have not moved.
     if not (positions < len(var)).all() or (var.index[positions] != names).any():
         gone = names[~pd.Index(names).isin(var.index)]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from .. import get
 from .._inputs import options
-from .._inputs.matrix import finite_array
+from .._inputs.arrays import finite_array
 from ._docs import shared_docs
 from ._groups import headings
 from ._layout import Heading, finish

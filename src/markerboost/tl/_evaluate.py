@@ -6,9 +6,9 @@ from anndata import AnnData
 from .. import _results
 from .._inputs import options
 from .._inputs.cells import take_samples
-from .._matrix.threads import serial_blas
+from .._matrix.threads import progress, serial_blas
 from .._solvers.resampling.evaluation import held_out_scores
-from .._solvers.resampling.refit import progress, refit
+from .._solvers.resampling.refit import refit
 from .._solvers.resampling.splits import folds
 from ._fit import copied, stored_plan
 

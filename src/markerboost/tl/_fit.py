@@ -79,8 +79,8 @@ def stored_plan(adata: AnnData, result: _results.Result, n_jobs: int | None) -> 
     """The plan of a stored fit, if `adata` still holds what was fitted."""
     if result.params["method"] == "panel":
         raise ValueError(
-            f"{result.key!r} is a panel, but this needs signatures from tl.allboost or tl.gblinear. "
-            "A panel's held-out scores are in get.panel_df."
+            f"{result.key!r} is a panel, but this needs signatures from tl.allboost or "
+            "tl.gblinear. A panel's held-out scores are in get.panel_df."
         )
     plan = make_plan(adata, _results.arguments(adata, result) | {"n_jobs": n_jobs})
     _results.check_data(result, plan.request)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._matrix.lanes import LANES, aligned_zeros
-from ..._matrix.sources import unsigned
+from ..._matrix.memory import unsigned
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from .objectives import Loss

@@ -55,7 +55,7 @@ def optimum(
     for _ in range(_MOST_CHECKS):
         new = np.setdiff1d(np.flatnonzero(mask.any(axis=0)), held)
         if len(new):
-            columns = sparse.hstack([columns, design.matrix.take_genes(new).to_csc()], format="csc")
+            columns = sparse.hstack([columns, design.to_csc(new)], format="csc")
             held = np.append(held, new)
         descent, places = Descent(loss, columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
         own = table[:, places]

@@ -27,6 +27,8 @@ _LOWEST, _COMPLETE = 1e-3, 0.1
 _LOOSE, _TIGHT = 1e-2, 1e-4  # tolerances along the path and at its end, as shares of the penalty
 _NEAR = 0.75  # the share of the penalty from which a gene's gradient earns it a place in the pool
 _MAX_ROUNDS = 2000
+# Above this, pools start smaller and are held in float32, whose error is far below the tolerances.
+_MANY_CELLS = 250_000
 
 
 class Settings(NamedTuple):
@@ -56,11 +58,13 @@ def follow_path(
     for t, gram in design.grams(fixed).items():
         invert(gram, design.norms[fixed[t]], fixed[t])
     loss = balanced_loss(settings.objective, design.labels, problem.groups)
-    pools: list[Ints] | None = [target.mandatory for target in targets]
-    while pools is not None:
+    pools = [target.mandatory for target in targets]
+    while True:
         run = Run(design, targets, loss, pools, settings, problem.filters.sign)
-        pools = run.grown_pools()
-    return run
+        if (grown := run.grown_pools()) is None:
+            return run
+        pools = grown
+        del run  # before the next one takes its memory
 
 
 def balanced_loss(objective: str, labels: Ints, groups: Sequence[int]) -> Loss:
@@ -132,11 +136,13 @@ class Run:
         self._chosen: Bools = descent.pack(mask & ~free).astype(bool)
 
     def _columns(self, design: Design) -> sparse.csc_array:
-        columns = design.matrix.take_genes(self._genes).to_csc()
+        large = design.n_cells > _MANY_CELLS
+        columns = design.to_csc(self._genes, np.float32 if large else np.float64)
         if not len(self._extras):
             return columns
         return sparse.hstack(
-            [columns, design.covariates.columns[:, self._extras].tocsc()], format="csc"
+            [columns, design.covariates.columns[:, self._extras].tocsc().astype(columns.dtype)],
+            format="csc",
         )
 
     def held_out_losses(self, design: Design, loss: Loss) -> list[float]:
@@ -228,8 +234,10 @@ class Run:
         if all(len(pool) == len(t.genes) for pool, t in zip(self._pools, targets, strict=True)):
             return None
         genes = np.unique(np.concatenate([target.genes for target in targets]))
-        gradient = self._descent.gradient - self._descent.gradient.mean(axis=1, keepdims=True)
-        pulls = self._pull(design.matrix.take_genes(genes).products(gradient.T))
+        gradient = self._descent.gradient
+        slopes = design.matrix.take_genes(genes).products(gradient.T)
+        # What is left of the bias's gradient is no merit of a gene.
+        pulls = self._pull(slopes - np.outer(gradient.sum(axis=1), design.centres[genes]))
         pools, missed = [], False
         # A group that has yet to start takes any gene with a gradient beyond the tolerance.
         bars = np.where(
@@ -241,7 +249,10 @@ class Run:
             own[pool] = -np.inf
             missed |= bool((own > alpha).any())
             near = np.flatnonzero(own > _NEAR * alpha)
-            room = max(LEADERS, 2 * len(pool), 3 * (self._settings.n_genes or 0))
+            room = max(LEADERS, 3 * (self._settings.n_genes or 0)) // (
+                1 + (design.n_cells > _MANY_CELLS)
+            )
+            room = max(room, 2 * len(pool))
             pools.append(np.union1d(pool, near[np.argsort(-own[near], kind="stable")[:room]]))
         return pools if missed else None
 

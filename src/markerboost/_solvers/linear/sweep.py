@@ -78,7 +78,7 @@ def sweep(
             start, stop = np.uint64(starts[features[f - 1]]), np.uint64(starts[features[f - 1] + 1])
             gx = hx = hxx = zero
             for k in range(start, stop):
-                x, bend = values[k], get(h, rows[k])
+                x, bend = np.float64(values[k]), get(h, rows[k])
                 gx, hx, hxx = fma(x, get(g, rows[k]), gx), fma(x, bend, hx), fma(x * x, bend, hxx)
             put(scratch, 1, gx)
             put(scratch, 2, hx)

@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..._matrix import Matrix
-from ..._matrix.threads import map_threads
+from ..._matrix.threads import map_threads, progress
 from ..._types import Floats, Ints
 from ..covariates import Covariates
 from ..panel import Brief, Panel, choose_panel, held_out_predictions
-from .refit import progress
 from .splits import Split
 
 _TEST_CELLS = 10_000  # per fold

@@ -1,18 +1,15 @@
 """One problem, refitted on each subset of a split."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from ..._types import Floats, Ints
 from ..mandatory import CollinearError
 from ..signatures import Problem, Solver, pose
 from .splits import Split
 from .subsets import Blocks, Subset
-
-T = TypeVar("T")
 
 
 class Method(NamedTuple):
@@ -30,11 +27,6 @@ class Found(NamedTuple):
     n_chosen: int  # genes that are not mandatory
     n_eligible: int
     absent: bool  # whether the subset could say nothing of the target
-
-
-def progress(items: Iterable[T], total: int, what: str) -> Iterable[T]:
-    """A progress bar that shows only once the work has taken a second."""
-    return tqdm(items, what, total, leave=False, delay=1)
 
 
 def refit(

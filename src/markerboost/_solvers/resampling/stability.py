@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._matrix.threads import progress
 from ..._types import Bools, Floats, Ints
 from ..alternatives import MIN_CORRELATION
 from ..candidates import NO_GENES
 from ..signatures import Problem, Solver
-from .refit import Found, Method, progress, refit
+from .refit import Found, Method, refit
 from .splits import Split
 
 # With fewer, a half-sample is a single unit.

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._matrix.threads import progress
 from ..._types import Floats
 from .. import boosting
 from ..linear import path as linear
 from ..signatures import Problem, Solver, pose
-from .refit import Method, progress, refit
+from .refit import Method, refit
 from .splits import Split
 from .subsets import Blocks, Subset
 

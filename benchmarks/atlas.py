@@ -1,0 +1,155 @@
+"""A million cells from disk. The file, about 14 GB, goes to a temporary folder and is deleted.
+
+Each job runs in a process of its own, whose peak resident memory is reported, imports included.
+"""
+
+import multiprocessing
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import scanpy as sc
+
+import markerboost as mb
+from markerboost._matrix import files
+
+from .common import limited, once, seconds
+
+N_CELLS, N_GROUPS, _DISTINCT = 1_000_000, 50, 100_000
+_PEER_LIMIT = 150
+
+
+def write(path, block, n_cells):
+    """One simulated block, repeated: as much to read and to add up as cells that all differ."""
+    repeats = n_cells // block.n_obs
+    obs = pd.concat([block.obs] * repeats, ignore_index=True).rename(index=str)
+    ad.AnnData(obs=obs, var=block.var).write_h5ad(path)
+    with h5py.File(path, "r+") as file:
+        group, size = file.create_group("X"), block.X.nnz
+        group.attrs.update(
+            {
+                "encoding-type": "csr_matrix",
+                "encoding-version": "0.1.0",
+                "shape": (n_cells, block.n_vars),
+            }
+        )
+        group["indptr"] = np.append(
+            0, np.tile(np.diff(block.X.indptr), repeats).cumsum(dtype=np.int64)
+        )
+        for name in ("data", "indices"):
+            values = getattr(block.X, name)
+            dataset = group.create_dataset(name, (size * repeats,), values.dtype)
+            for k in range(repeats):
+                dataset[k * size : (k + 1) * size] = values
+
+
+def write_both(folder):
+    block = mb.datasets.simulate(_DISTINCT, 20_000, N_GROUPS)
+    for n_cells in (_DISTINCT, N_CELLS):
+        write(folder / f"{n_cells}.h5ad", block, n_cells)
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def run_ours(path, job):
+    """Seconds, passes and peak bytes, after the same job on a few cells has loaded its kernels."""
+    rows, lines = [], files._SparseFile._lines
+    files._SparseFile._lines = lambda *a: rows.append(a[2] - a[1]) or lines(*a)
+    backed = ad.read_h5ad(path, backed="r")
+    for adata in (backed[:3000].to_memory(), backed):
+        if job in ("stability", "annotate"):
+            mb.tl.allboost(adata, "cell_type", n_genes=5 if job == "annotate" else None)
+        arguments = {
+            "stability": [],
+            "annotate": [mb.get.model(adata)] if job == "annotate" else [],
+        }
+        options = {"n_genes": 100} if job == "panel" else {}
+        rows.clear()
+        took = once(
+            partial(getattr(mb.tl, job), adata, *arguments.get(job, ["cell_type"]), **options)
+        )
+    return took, sum(rows) / backed.n_obs, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def run_illico(path):
+    import illico
+
+    adata = ad.read_h5ad(path, backed="r")
+    return limited(
+        lambda: illico.asymptotic_wilcoxon(
+            adata, is_log1p=False, group_keys="cell_type", n_threads=2
+        ),
+        _PEER_LIMIT,
+    )
+
+
+def lazily(path, rows):
+    file = h5py.File(path)
+    matrix = ad.experimental.read_elem_lazy(file["X"], chunks=(rows, -1))
+    return ad.AnnData(matrix, obs=ad.io.read_elem(file["obs"]), var=ad.io.read_elem(file["var"]))
+
+
+def run_scanpy(path):
+    def run():
+        adata = lazily(path, 10_000)
+        sc.pp.normalize_total(adata, target_sum=1e4)
+        sc.pp.log1p(adata)
+        sc.tl.rank_genes_groups(adata, "cell_type", method="t-test")
+
+    return limited(run, _PEER_LIMIT)
+
+
+def run_cluster(path, n_workers):
+    from distributed import Client, LocalCluster
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster):
+        mb.tl.allboost(lazily(path.with_stem(str(_DISTINCT)), 20_000), "cell_type")
+        adata = lazily(path, 20_000)
+        return once(lambda: mb.tl.allboost(adata, "cell_type"))
+
+
+def atlas(report, files_, groupby):
+    with tempfile.TemporaryDirectory() as folder:
+        apart(write_both, Path(folder))
+        small, path = (Path(folder, f"{n}.h5ad") for n in (_DISTINCT, N_CELLS))
+        took, passes, peak = apart(run_ours, path, "allboost")
+        job = "`tl.allboost`, 1,000,000 cells on disk"
+        report.row(f"{job}, passes", f"{passes:.0f}", target="at most 5", met=passes <= 5)
+        report.row(
+            f"{job}, peak memory", f"{peak / 1e9:.2f} GB", target="under 2 GB", met=peak < 2e9
+        )
+        tenth = apart(run_ours, small, "allboost")[0]
+        report.row(
+            job,
+            seconds(took),
+            f"100,000 cells {seconds(tenth)}",
+            f"{took / tenth:.1f} times",
+            "11 times",
+            took <= 11 * tenth,
+        )
+        for name in ("gblinear", "stability", "panel", "annotate"):
+            own, passes, peak = apart(run_ours, path, name)
+            measured = f"{seconds(own)}, {passes:.0f} passes, {peak / 1e9:.2f} GB"
+            report.row(f"`tl.{name}`, the same file", measured, target="under 4 GB", met=peak < 4e9)
+        one, two = (run_cluster(path, n_workers) for n_workers in (1, 2))
+        report.speed("`tl.allboost`, two dask workers", two, "one worker", one, 1.7)
+        for peer, run in (("illico, backed", run_illico), ("scanpy t-test on dask", run_scanpy)):
+            try:
+                theirs, over = apart(run, path)
+            except Exception as error:
+                report.row(job, seconds(took), f"{peer} failed: {type(error).__name__}")
+            else:
+                report.speed(job, took, peer, theirs, 2, over)
+
+
+SECTIONS = {"atlas": atlas}

@@ -1,0 +1,136 @@
+"""What each pass does with one block, and how the results add up."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._types import Array, Floats, Ints
+from . import kernels
+from .kernels import Block
+from .lanes import LANES, aligned_zeros, padded
+from .sources import Stored
+
+# Vectors multiplied at once: more would push the accumulators out of the cache.
+_WIDTH = 64
+
+
+class Moments(NamedTuple):
+    """Column statistics per label (labels × genes), and each gene's range over all cells."""
+
+    sizes: Ints  # cells per label
+    sums: Floats
+    squares: Floats
+    counts: Array  # non-zero values
+    lows: Floats
+    highs: Floats
+
+
+def run(
+    function: Callable[..., Any], columns: dict[str, Array], stored: Stored, scales: Floats,
+    *arguments: Array,
+) -> Any:  # fmt: skip
+    values, indices, starts, stops = stored
+    block = Block(_frozen(values), _frozen(indices), starts, stops, scales=scales, **columns)
+    return function(block, *arguments)
+
+
+def moments(block: Block, labels: Ints) -> tuple[Ints, Moments]:
+    """The labels that occur, and their moments."""
+    present, sizes = np.unique(labels, return_counts=True)
+    part, tallies = _no_moments(sizes, len(block.genes)), aligned_zeros(len(block.genes), LANES)
+    kernels.fill_moments(block, labels.argsort(kind="stable"), bounds(sizes), tallies, *part[1:])
+    return present, part
+
+
+def add_moments(
+    n_labels: int, first: tuple[Ints, Moments], second: tuple[Ints, Moments]
+) -> tuple[Ints, Moments]:
+    """The sum, with a row for every label."""
+    total, (present, part) = for_all_labels(n_labels, *first), second
+    total.sizes[present] += part.sizes
+    for row, label in enumerate(present):
+        total.sums[label] += part.sums[row]
+        total.squares[label] += part.squares[row]
+        total.counts[label] += part.counts[row]
+    np.minimum(total.lows, part.lows, out=total.lows)
+    np.maximum(total.highs, part.highs, out=total.highs)
+    return np.arange(n_labels), total
+
+
+def for_all_labels(n_labels: int, present: Ints, part: Moments) -> Moments:
+    if len(present) == n_labels:
+        return part
+    total = _no_moments(np.zeros(n_labels, np.int64), len(part.lows))
+    for whole, own in zip(total[:4], part[:4], strict=True):
+        whole[present] = own
+    return total._replace(lows=part.lows, highs=part.highs)
+
+
+def products(block: Block, vectors: Floats) -> list[Floats]:
+    """Genes × vectors, in slices."""
+    parts = [in_lanes(vectors[:, part]) for part in slices(vectors.shape[1])]
+    outs = [aligned_zeros(len(block.genes), part.shape[1]) for part in parts]
+    for part, out in zip(parts, outs, strict=True):
+        kernels.add_products(block, part, out)
+    return outs
+
+
+def gram_products(parts: Sequence[tuple[Array, Floats]], block: Block) -> list[Floats]:
+    outs = [aligned_zeros(len(block.genes), weights.shape[1]) for _, weights in parts]
+    for part, out in zip(parts, outs, strict=True):
+        kernels.add_gram_products(block, *part, out)
+    return outs
+
+
+def grams(members: Array, edges: Ints, size: int, block: Block) -> list[Floats]:
+    out = aligned_zeros(size)
+    kernels.add_grams(block, members, edges, out)
+    return [out]
+
+
+def add_arrays(totals: list[Floats], parts: list[Floats]) -> list[Floats]:
+    for total, part in zip(totals, parts, strict=True):
+        total += part
+    return totals
+
+
+def with_csr(function: Callable[[Any], Any], block: Block) -> Any:
+    shape = len(block.starts), len(block.genes)
+    room = np.minimum(block.stops - block.starts, shape[1]).sum()
+    data, indices = np.empty(room), np.empty(room, np.int32)
+    indptr = np.zeros(shape[0] + 1, np.int32)
+    kernels.copy_rows(block, data, indices, indptr)
+    return function(sparse.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), shape))
+
+
+def by_column(dtype: Any, rows: Any) -> Any:
+    rows.eliminate_zeros()
+    return rows.astype(dtype, copy=False).tocsc()
+
+
+def bounds(sizes: Sequence[int] | Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
+def slices(width: int) -> list[slice]:
+    return [slice(start, start + _WIDTH) for start in range(0, width, _WIDTH)]
+
+
+def in_lanes(columns: Floats) -> Floats:
+    lanes = aligned_zeros(len(columns), padded(columns.shape[1]))
+    lanes[:, : columns.shape[1]] = columns
+    return lanes
+
+
+def _no_moments(sizes: Ints, n_genes: int) -> Moments:
+    shape, edge = (len(sizes), n_genes), np.full(n_genes, np.inf)
+    return Moments(sizes, np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32), edge, -edge)
+
+
+def _frozen(array: Array) -> Array:
+    """A read-only view: the user's data is safe, and one compiled kernel serves both kinds."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -9,6 +9,7 @@ largest group first.
 import contextlib
 import io
 import logging
+import tempfile
 from functools import cache, partial
 
 import cosg
@@ -103,11 +104,11 @@ def nsforest_panels(report, files, groupby):
         tables = []
 
         def run(train=train, tables=tables):
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as folder:
                 data = pp.prep_binary_scores(
                     pp.prep_medians(train.copy(), "cell_type"), "cell_type"
                 )
-                tables.append(nsforesting.NSForest(data, "cell_type"))
+                tables.append(nsforesting.NSForest(data, "cell_type", output_folder=f"{folder}/"))
 
         took = once(run)
         genes = sorted({gene for own in tables[0]["NSForest_markers"] for gene in own})

@@ -185,5 +185,5 @@ def _is_measurement(column: pd.Series, most_codes: int) -> bool:
         return False
     levels = _numbers(column.dropna().drop_duplicates())
     # Codes are shared by many cells each; a few cells may still have a few codes.
-    most = min(most_codes, max(len(column) // 10, min(20, len(column) // 2)))
+    most = min(most_codes, max(len(column) // 4, min(20, len(column) // 2)))
     return len(levels) > most or not np.array_equal(levels, np.rint(levels))

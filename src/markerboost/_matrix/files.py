@@ -77,7 +77,8 @@ class _File(Source):
 class _DenseFile(_File):
     def __init__(self, array: Any, check: Check) -> None:
         super().__init__(array, array.shape, check)
-        self.size, (height, self._width) = array.size, array.chunks or (1, self.shape[1])
+        height, width = array.chunks or (1, self.shape[1])
+        self.size, self._width = array.size, int(width)
         # Whole chunks, so that none is decompressed twice, unless they are far too tall.
         rows = max(sources.LARGE_BLOCK // self.shape[1], 1)
         self._bounds = np.arange(

@@ -55,7 +55,8 @@ class Blocks:
             )
             scores *= self.problem.allowed * (self.problem.filters.sign * target.all_products >= 0)
             scores[target.genes] += scores.max()
-            likely = [solution.members, solution.contenders[solution.contenders >= 0]]
+            contenders = solution.contenders[solution.contenders >= 0]
+            likely = [target.mandatory, solution.members, contenders]
             strongest = np.argsort(-scores)[:_GENES_AT_HAND]
             genes = np.union1d(strongest, target.genes[np.concatenate(likely)])
             self._at_hand.append((genes, target.genes[solution.members], solution.path[-1]))

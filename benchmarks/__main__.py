@@ -6,7 +6,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from . import allboost, atlas, gblinear, panels, resampling
+from . import allboost, atlas, corners, gblinear, panels, resampling
 from .common import Report
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     **gblinear.SECTIONS,
     **resampling.SECTIONS,
     **panels.SECTIONS,
+    **corners.SECTIONS,
     **atlas.SECTIONS,
 }
 

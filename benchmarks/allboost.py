@@ -24,8 +24,9 @@ def ours(adata, **options):
     return timed(lambda: mb.tl.allboost(adata, "cell_type", **options))
 
 
-def time_cosg(adata):
-    return timed(lambda: cosg.cosg(adata, groupby="cell_type", n_genes_user=min(50, adata.n_vars)))
+def time_cosg(adata, budget=3.0):
+    most = min(50, adata.n_vars)
+    return timed(lambda: cosg.cosg(adata, groupby="cell_type", n_genes_user=most), budget)
 
 
 def structboost_inputs(adata, covariates=None):

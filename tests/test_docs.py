@@ -1,0 +1,106 @@
+"""The examples of the README and the manual run, and every public name has one."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from itertools import pairwise
+from pathlib import Path
+from types import ModuleType
+
+import matplotlib.pyplot as plt
+import pytest
+
+import markerboost as mb
+
+ROOT = Path(__file__).parents[1]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+# These install, test, time or build the project itself, and need the checkout.
+EXEMPT = ("pip install", "python -m benchmarks", "sphinx-build", "bash .ci/run")
+FENCE = re.compile(r"^ *(`{3,}|~{3,}) *([^\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page):
+    """The language, the code and the line of the opening fence, for each fenced block."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        (found[2].strip(), textwrap.dedent(found[3]), text.count("\n", 0, found.start()) + 1)
+        for found in FENCE.finditer(text)
+    ]
+
+
+def run_bash(code, place):
+    lines = code.replace("\\\n", " ").splitlines()
+    script = "\n".join(line for line in lines if not line.startswith(EXEMPT))
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, f"{place}\n{script}\n{done.stdout}{done.stderr}"
+
+
+def public_names():
+    for name in mb.__all__:
+        member = getattr(mb, name)
+        if not isinstance(member, ModuleType):
+            yield name
+            continue
+        defined = [
+            own
+            for own, value in vars(member).items()
+            if own[0] != "_" and getattr(value, "__module__", None) == member.__name__
+        ]
+        yield from (f"{name}.{own}" for own in getattr(member, "__all__", defined))
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    """An empty folder, this interpreter's commands, and no screen."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
+    logger = logging.getLogger("markerboost")
+    level = logger.level
+    yield
+    logger.setLevel(level)
+
+
+# anndata's own notices on writing zarr.
+@pytest.mark.filterwarnings("ignore:.*zarr:UserWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("reader")
+def test_the_examples_run(page):
+    namespace = {"__name__": "__main__"}
+    for language, code, line in blocks(page):
+        if language == "python":
+            # The padding makes a traceback point to the line of the page.
+            exec(compile("\n" * line + code, str(page), "exec"), namespace)
+        elif language == "bash":
+            run_bash(code, f"{page}:{line}")
+        else:
+            escapes = re.match(r"py|ipython|sh|zsh|bash|console|\{code", language)
+            assert not escapes, f"{page}:{line} would not be run. Mark it as python or bash."
+
+
+def test_ci_runs_the_readmes_commands():
+    commands = next(code for language, code, _ in blocks(README) if language == "bash")
+    script = (ROOT / ".ci" / "run").read_text().splitlines()
+    assert len(commands.splitlines()) == 2
+    assert set(commands.splitlines()) <= set(script)
+
+
+def test_every_public_name_has_an_example():
+    found, examples = blocks(ROOT / "docs" / "api.md"), {}
+    for (_, directive, _), (language, code, _) in pairwise(found):
+        if name := re.match(r"\.\. auto\w+:: markerboost\.([\w.]+)", directive):
+            examples[name[1]] = code if language == "python" else ""
+    assert set(examples) == set(public_names())
+    assert [name for name, code in examples.items() if f"mb.{name}" not in code] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", README.read_text(encoding="utf-8")))
+    assert listed == {page.name for page in PAGES[1:]} - {"index.md"}

@@ -130,6 +130,32 @@ def test_queries_are_brought_to_the_models_scale(train, query, trained):
     assert accuracy(query[:, model.genes], model) > 0.9
 
 
+@pytest.mark.parametrize("target_sum", [1e4, None])
+def test_a_model_of_log_values_cut_down_to_some_genes(train, query, target_sum):
+    total = target_sum or np.median(train.X.sum(axis=1).A1)
+    kept = train.var["marker_of"].notna() | (np.arange(600) % 6 == 0)
+    model = build(logged(train, total)[:, kept])
+    assert model.scale.full_total == total
+    expected = probabilities(logged(query, total)[:, kept], model)
+    for data in (query, logged(query, total), logged(query, 1e6)):
+        assert_allclose(probabilities(data, model), expected, atol=1e-4)
+        assert_allclose(probabilities(data[[3]], model), expected[[3]], atol=1e-4)
+
+    rounded = logged(train, total)[:, kept].copy()
+    rounded.X.data = rounded.X.data.round(2)
+    with pytest.raises(ValueError, match="cannot be worked out"):
+        mb.tl.annotate(query, build(rounded))
+
+
+def test_counts_for_a_model_of_counts_per_million(train, query):
+    sc.pp.normalize_total(train, target_sum=1e6)
+    model = build(train)
+    with pytest.raises(ValueError, match="Normalise the query"):
+        mb.tl.annotate(query, model)
+    sc.pp.normalize_total(query, target_sum=1e6)
+    assert accuracy(query, model) > 0.8
+
+
 def test_scales_that_cannot_be_matched(train, query, model):
     scaled = logged(query)
     scaled.X = scaled.X.toarray() - 1

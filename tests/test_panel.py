@@ -53,6 +53,7 @@ def test_tables(adata):
     assert row["pct_nz_reference"] == pytest.approx(detected[~inside].mean())
     assert np.count_nonzero(adata.varm[key]) == len(markers)
     assert mb.pl.panel(adata, show=False).lines
+    assert "mainplot_ax" in mb.pl.dotplot(adata, key=key, show=False)
 
 
 def test_held_out_calls_are_a_linear_discriminants():

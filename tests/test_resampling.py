@@ -274,6 +274,15 @@ class TestEvaluate:
         confusion = mb.get.confusion_df(adata)
         assert confusion.sum(axis=1).to_dict() == summary["n_cells"].to_dict()
 
+    @pytest.mark.parametrize("stepno", [20, "cv"])
+    def test_groups_only_picks_what_is_reported(self, adata, stepno):
+        tables = []
+        for groups in (None, ["type_0"]):
+            mb.tl.allboost(adata, "cell_type", groups=groups, stepno=stepno)
+            mb.tl.evaluate(adata)
+            tables.append(mb.get.summary_df(adata)[:1])
+        pd.testing.assert_frame_equal(*tables)
+
     @TOOLS
     def test_nothing_leaks(self, tool):
         # With many more genes than cells, genes chosen once on all cells would score near 0.9.

@@ -97,6 +97,11 @@ class TestMatrix:
         assert_same_markers(mb.get.markers_df(counts), fit(adata, mask_var=mask))
         assert counts.X.sum() == total
 
+    def test_counts_with_some_fractions(self, counts, tool):
+        counts.X.data[::5] += 0.5
+        tool(counts, "cell_type")
+        assert counts.uns["markerboost"]["params"]["normalize"]
+
     def test_counts_as_they_are(self, counts, fit):
         row = fit(counts, normalize=False).iloc[0]
         values = counts[:, row["names"]].X.toarray().ravel()

@@ -45,7 +45,9 @@ def take_expression(
 
     # Zeros and ones are a record of detection, not counts.
     if normalize == "auto":
-        normalize = whole and low >= 0 and high > 1
+        normalize = (
+            low >= 0 and high > 1 and (whole or (high > _LARGEST_LOG and _mostly_whole(matrix)))
+        )
     if normalize:
         if low < 0:
             raise ValueError(f"normalize=True needs counts, but {name} has negative values.")
@@ -53,6 +55,12 @@ def take_expression(
         return Expression(matrix.log_normalised(TARGET_SUM, totals), var, True, "log", np.e, None)
     scale = "signed" if low < 0 else "linear" if whole or high > _LARGEST_LOG else "log"
     return Expression(matrix, var, False, scale, base, totals)
+
+
+def _mostly_whole(matrix: Matrix) -> bool:
+    """As in counts of which some were shared out between genes, or corrected."""
+    values = matrix.take_rows(np.arange(min(matrix.shape[0], 100))).to_csc().data
+    return bool(2 * np.count_nonzero(values == np.rint(values)) > len(values))
 
 
 def frame(table: Any) -> pd.DataFrame:

@@ -157,6 +157,11 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
             "The matrix holds counts: using log1p of counts per 10,000, computed on the fly. "
             "Pass normalize=False to use them as they are."
         )
+    elif expression.scale == "linear" and normalize == "auto" and not arguments.get("replayed"):
+        options.logger.warning(
+            "The matrix holds neither counts nor logarithms: using it as it is. If it holds "
+            "corrected counts or counts per million, pass normalize=True."
+        )
     var, names = expression.var, targets.names
     n_labels = max(int(np.count_nonzero(targets.n_cells)), len(targets.reported))
     options.fits_in_memory("The coefficients of these groups", n_labels, len(var))

@@ -1,7 +1,7 @@
 """The scale that a model was trained on, and how a query is brought to it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ _SAMPLE = 500  # cells
 # Log values whose totals differ from the model's by more than this factor were normalised to
 # another sum. To judge that, the query's genes must hold this share of the training counts.
 _OTHER_SUM, _ENOUGH = 1.5, 0.7
+# Totals are uneven if the highest twentieth is this far above the lowest. A query with this many
+# times the training genes is taken to have all that were measured.
+_UNEVEN, _WIDER = 1.25, 1.5
 _WORDS = {
     "log": "log-normalised values",
     "linear": "values that are not logarithms",
@@ -25,8 +28,10 @@ class Scale(NamedTuple):
     kind: str  # as `Expression.scale`
     log_base: float
     total: float  # of a typical training cell, before the logarithm
+    uneven: bool  # whether totals differ between cells, as in counts or after genes were dropped
+    full_total: float  # for uneven log values: the total before genes were dropped, or 0 if unknown
     genes: list[str]  # all genes of the training data
-    shares: Floats  # of that total
+    shares: Floats  # of the total
 
 
 class Conversion(NamedTuple):
@@ -35,15 +40,17 @@ class Conversion(NamedTuple):
 
 
 def measure_scale(expression: Expression, names: list[str]) -> Scale:
-    if expression.scale != "log":
-        return Scale(expression.scale, np.e, 0.0, [], np.empty(0))
-    values = _sample(expression.matrix, expression.log_base)
-    means = values.sum(axis=0)
+    if expression.scale == "signed":
+        return Scale("signed", np.e, 0.0, True, 0.0, [], np.empty(0))
+    logged = expression.scale == "log"
+    values = _sample(expression.matrix, expression.log_base if logged else None, _SAMPLE)
+    means, totals = values.sum(axis=0), values.sum(axis=1)
     # Three digits are enough, and keep a model file small.
     shares = np.array([float(f"{share:.2e}") for share in (means / (means.sum() or 1.0)).tolist()])
-    return Scale(
-        "log", float(expression.log_base), float(np.median(values.sum(axis=1))), names, shares
-    )
+    low, total, high = np.quantile(totals, [0.05, 0.5, 0.95]).tolist()
+    uneven = high > _UNEVEN * low
+    full_total = _full_total(values.tocsr()) if logged and uneven else 0.0
+    return Scale(expression.scale, expression.log_base, total, uneven, full_total, names, shares)
 
 
 def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str) -> Conversion:
@@ -56,34 +63,65 @@ def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str
             f"The model was trained on {_WORDS[scale.kind]}, but the query holds {_WORDS[kind]}, "
             "which cannot be brought to that scale. Pass other values with layer= or use_raw=True."
         )
-    if scale.kind != "log":
+    if kind == "signed":
         return Conversion(matrix, None)
 
     # Totals run over the genes that both have, so that missing ones do not inflate the others.
     share = scale.shares[places >= 0].sum() / (scale.shares.sum() or 1.0)
-    shared, total = matrix.take_genes(np.unique(places[places >= 0])), scale.total * share
-    base, factor = query.log_base, 1.0
-    if kind == "linear":
-        logger.warning("The query holds counts: bringing them to the model's log scale on the fly.")
-        at_hand = query.totals if shared.shape == matrix.shape else None
-        totals = shared.row_summaries()[:, 0] if at_hand is None else at_hand
-        matrix, base = matrix.log_normalised(total, totals), np.e
-    elif share >= _ENOUGH and normalize == "auto":
-        own = float(np.median(_sample(shared, base, 50).sum(axis=1)))
-        if own and not 1 / _OTHER_SUM < own / total < _OTHER_SUM:
-            logger.warning(
-                "The query's cells sum to %.4g, the model's to %.4g: rescaling.", own, total
+    summed, total = matrix.take_genes(np.unique(places[places >= 0])), scale.total * share
+    comparable = share >= _ENOUGH and not scale.uneven
+    if scale.kind == "log" and scale.uneven and matrix.shape[1] > _WIDER * len(scale.genes):
+        # The training genes are a few of those that were normalised, and the query has the rest.
+        summed, total, comparable = matrix, scale.full_total, scale.full_total > 0
+        if kind == "linear" and not total:
+            raise ValueError(
+                "The model was trained on log values whose normalisation cannot be worked out, so "
+                "counts cannot be brought to that scale. Normalise the query as the training data."
             )
+
+    base, factor = query.log_base if kind == "log" else None, 1.0
+    if kind != scale.kind:
+        logger.warning("The query holds counts: bringing them to the model's log scale on the fly.")
+        at_hand = query.totals if summed.shape == matrix.shape else None
+        totals = summed.row_summaries()[:, 0] if at_hand is None else at_hand
+        matrix, base = matrix.log_normalised(total, totals), np.e
+    elif comparable and normalize == "auto":
+        own = float(np.median(_sample(summed, base, 50).sum(axis=1)))
+        # An unusual cell may hold most of its counts in genes that the query lacks.
+        lowest = total / _OTHER_SUM * (1.0 if share > 0.98 else 0.5)
+        if own and not lowest < own < total * _OTHER_SUM:
+            sums = f"The query's cells sum to {own:,.0f}, the model's to {total:,.0f}"
+            if base is None:
+                raise ValueError(f"{sums}. Normalise the query as the training data.")
+            logger.warning("%s: rescaling.", sums)
             factor = total / own
-    if factor == 1 and base == scale.log_base:
+    if base is None or (factor == 1 and base == scale.log_base):
         return Conversion(matrix, None)
-    return Conversion(
-        matrix, lambda x: np.log1p(factor * np.expm1(x * np.log(base))) / np.log(scale.log_base)
-    )
+    old, new = np.log(base), np.log(scale.log_base)
+    return Conversion(matrix, lambda x: np.log1p(factor * np.expm1(x * old)) / new)
 
 
-def _sample(matrix: Matrix, log_base: float, size: int = _SAMPLE) -> Floats:
+def _sample(matrix: Matrix, log_base: float | None, size: int) -> Any:
     """Some cells' values before the logarithm, sparse."""
     values = matrix.take_rows(np.arange(0, matrix.shape[0], matrix.shape[0] // size + 1)).to_csc()
-    values.data = np.expm1(values.data * np.log(log_base))
+    if log_base is not None:
+        values.data = np.expm1(values.data * np.log(log_base))
     return values
+
+
+def _full_total(values: Any) -> float:
+    """The sum that counts were normalised to, from some of their genes; or 0.
+
+    A cell's smallest value is as a rule one count, that sum over the cell's total count. So the
+    right sum, over that value, is a whole number in nearly every cell.
+    """
+    units = np.array([row.min() for row in np.split(values.data, values.indptr[1:-1]) if len(row)])
+    sums = np.append(np.arange(1, 100_000, 0.5), 1e6)
+    sums, units = sums[sums >= 0.999 * values.sum(axis=1).max()], units[:: len(units) // 30 + 1]
+    errors = np.abs((sums / units[:, None] + 0.5) % 1 - 0.5).clip(max=0.02)
+    fitting = np.flatnonzero((errors < 0.02).sum(axis=0) >= max(0.8 * len(units), 10))
+    if not len(fitting):
+        return 0.0
+    # Multiples of the sum fit too, and so, less well, do its neighbours.
+    fitting = fitting[sums[fitting] < 1.5 * sums[fitting[0]]]
+    return float(sums[fitting[errors[:, fitting].sum(axis=0).argmin()]])

@@ -138,6 +138,7 @@ def _build(content: dict[str, Any]) -> MarkerModel:
     np.linalg.cholesky(classifier.covariance)
     scale = Scale(
         stored["kind"], float(numbers(stored, "log_base")), float(numbers(stored, "total")),
+        bool(numbers(stored, "uneven")), float(numbers(stored, "full_total")),
         names(stored, "genes"), numbers(stored, "shares", len(stored["genes"])),
     )  # fmt: skip
     if scale.kind not in ("log", "linear", "signed") or scale.log_base <= 1 or scale.total < 0:

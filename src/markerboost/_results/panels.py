@@ -10,7 +10,7 @@ from .._types import Floats
 from .tables import Table, tabulate
 
 # A gene serves the groups that gain at least this share of what the best-served one does.
-_SERVES = 0.3
+_SERVES = 0.5
 
 
 def tabulate_panel(

@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._inputs.expression import locate
-from .._inputs.request import Request
+from .._inputs.request import Request, take_request
 from .store import Result
 
 
@@ -34,6 +34,13 @@ def arguments(adata: AnnData, result: Result) -> dict[str, Any]:
     normalize = "auto" if params["normalize_auto"] else bool(params["normalize"])
     params["known_scale"] = None if params["normalize"] else params["scale"]
     return params | {"mandatory_genes": mandatory, "normalize": normalize, "replayed": True}
+
+
+def stored_request(adata: AnnData, result: Result, n_jobs: int | None) -> Request:
+    """The request of a stored fit or panel, if `adata` still holds what was fitted."""
+    request = take_request(adata, arguments(adata, result) | {"n_jobs": n_jobs}, fit_all=False)
+    check_data(result, request)
+    return request
 
 
 def check_data(result: Result, request: Request) -> None:

@@ -8,7 +8,6 @@ from .. import _results
 from .._inputs import options
 from .._inputs.genes import find_genes, gene_names
 from .._inputs.panel import MAX_GENES
-from .._inputs.request import take_request
 from .._inputs.scale import measure_scale
 from .._matrix.threads import serial_blas
 from .._solvers.candidates import FEWEST_CELLS
@@ -55,10 +54,7 @@ def model(
             f"The result {key!r} has {len(genes):,} genes; a model takes {MAX_GENES:,}. "
             "Pass n_genes."
         )
-    request = take_request(
-        adata, _results.arguments(adata, result) | {"n_jobs": n_jobs}, fit_all=False
-    )
-    _results.check_data(result, request)
+    request = _results.stored_request(adata, result, n_jobs)
     expression, labels = request.expression, request.targets.labels
     names = gene_names(expression.var, gene_symbols)
     find_genes(names[genes], pd.DataFrame(index=names))

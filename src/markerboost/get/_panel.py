@@ -29,7 +29,7 @@ def panel_df(
     `included`
         Whether it was given rather than chosen.
     `accuracy`, `macro_f1`
-        Held-out scores of a linear discriminant on a panel of this many genes, from three folds in
+        Held-out scores of a linear discriminant on the genes up to this one, from three folds in
         which the genes were chosen anew.
     """
     result = _results.read(adata, key)

@@ -32,7 +32,8 @@ def markers_df(
         Per unit of the fitted values.
     `importance`
         The size of the coefficient times the gene's covariance with the standardised target: how
-        much the gene does to set the group apart. Rows are sorted by it.
+        much the gene does to set the group apart. Rows are sorted by it. In a panel, by how much
+        it lowered the group's error.
     `step`
         The step at which the gene entered, from 1; 0 for a mandatory gene.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
@@ -83,7 +84,8 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
     `group`, `n_cells`, `n_genes`
         The group, its cells, and the genes in its signature.
     `reason`
-        Why no gene was chosen, or fewer than `n_genes` asked for. Otherwise empty.
+        Why no gene was chosen, or fewer than `n_genes` asked for, or that cross-validation
+        reached the end of its range. Otherwise empty.
     `n_candidates`
         The genes that passed the filters.
     `n_reference`, `n_left_out`

@@ -13,7 +13,6 @@ from .._inputs import options
 from .._inputs.cells import Labels, take_groups
 from .._inputs.expression import Expression
 from .._types import Floats, Ints
-from ..tl._fit import stored_plan
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import group_colours, headings
@@ -84,7 +83,7 @@ def dotplot(
             f"There are {len(rows):,} rows and {len(genes):,} genes; the limits are {MAX_PANELS} "
             f"and {_MOST_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
         )
-    expression = stored_plan(adata, result, None).request.expression
+    expression = _results.stored_request(adata, result, None).expression
     positions = result.table("markers", groups)["position"].to_numpy()[genes.index]
     means, fractions = _summarise(expression, positions, labels)
 

@@ -35,7 +35,7 @@ def annotate(
 
     Genes are matched by name, and at least half must be there. A missing gene is inferred from the
     others, never read as zero. A cell that lacks the markers of its likeliest group is left
-    unassigned, as are about 2% of the cells of known types.
+    unassigned, as are the least typical cells of known types.
 
     It writes the label, or a missing value, to `obs[key_added]`; the probability of the likeliest
     group to `obs[key_added + "_confidence"]`; and all probabilities to `obsm[key_added]`, in the
@@ -44,7 +44,8 @@ def annotate(
     Parameters
     ----------
     query
-        Counts or log-normalised values. They are brought to the model's scale on the fly.
+        For a model of log values: counts or log values, which are brought to its scale on the fly.
+        For any other model: values that were processed as its training data were.
     model
         The classifier.
     gene_symbols

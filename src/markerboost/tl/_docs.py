@@ -18,7 +18,8 @@ min_fraction
     A gene must be detected in this fraction of the group's cells, or of the reference's if it is
     lower in the group. Off for data with negative values.
 noise_level
-    A bound on the chance that a group with no real marker gets any gene. `None` admits all.""",
+    A bound on the chance that a group with no real marker gets any gene, if cells are
+    independent and the labels did not come from these data. `None` admits all.""",
     "groups": """\
 groups
     The groups to report; all by default. Their signatures are the same either way.

@@ -47,7 +47,7 @@ def evaluate(
     n_folds = options.whole_number("n_folds", n_folds, least=2, most=1000)
     copy, result = options.flag("copy", copy), _results.read(adata, key)
     result.require_groups("tl.evaluate")
-    plan = stored_plan(adata, result, n_jobs)
+    plan = stored_plan(adata, result, n_jobs, fit_all=True)
     targets, matrix = plan.request.targets, plan.request.expression.matrix
     strata = targets.strata()
     split = folds(
@@ -56,11 +56,11 @@ def evaluate(
 
     solvers = [plan.method.new_solver() for _ in split.subsets]
     chosen = np.zeros((len(solvers), matrix.shape[1]), bool)
-    for own, problem in plan.problems():
+    for _, problem in plan.problems():
         _, fits = refit(problem, plan.method, split.within(problem), solvers, prepare=False)
         for genes, fit in zip(chosen, progress(fits, len(solvers), "Folds"), strict=True):
-            for t, found in zip(own, fit, strict=True):
-                genes[found.genes] |= t in targets.reported
+            for found in fit:
+                genes[found.genes] = True
 
     assert targets.labels is not None
     scores = held_out_scores(matrix, targets.labels.codes, len(targets.names), split.blocks, chosen)

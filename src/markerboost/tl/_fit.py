@@ -57,7 +57,9 @@ def make_plan(adata: AnnData, arguments: Mapping[str, Any]) -> Plan:
         names = ["nu", "csf", "independent", "n_genes"]
         nu, csf, independent, n_genes = (arguments[name] for name in names)
         boosting = take_settings(value, nu, csf, independent, filters.sign, n_genes)
-        request = take_request(adata, arguments, fit_all=not independent)
+        # `tl.evaluate` needs every group's signature, and so every group's stopping point.
+        fit_all = bool(arguments.get("fit_all") or cv or not independent)
+        request = take_request(adata, arguments, fit_all=fit_all)
         method = Method(partial(boosting_solver, boosting, len(request.allowed)), needs_grams=True)
         params |= {name: getattr(boosting, name) for name in names} | {"stepno": value}
         tune = partial(tuning.choose_steps, settings=boosting)
@@ -75,14 +77,18 @@ def make_plan(adata: AnnData, arguments: Mapping[str, Any]) -> Plan:
     return Plan(request, filters, method, tune if cv else None, request.params | params, {})
 
 
-def stored_plan(adata: AnnData, result: _results.Result, n_jobs: int | None) -> Plan:
+def stored_plan(
+    adata: AnnData, result: _results.Result, n_jobs: int | None, *, fit_all: bool = False
+) -> Plan:
     """The plan of a stored fit, if `adata` still holds what was fitted."""
     if result.params["method"] == "panel":
         raise ValueError(
             f"{result.key!r} is a panel, but this needs signatures from tl.allboost or "
             "tl.gblinear. A panel's held-out scores are in get.panel_df."
         )
-    plan = make_plan(adata, _results.arguments(adata, result) | {"n_jobs": n_jobs})
+    plan = make_plan(
+        adata, _results.arguments(adata, result) | {"n_jobs": n_jobs, "fit_all": fit_all}
+    )
     _results.check_data(result, plan.request)
     names = plan.request.targets.names
     return plan._replace(stops={names.index(name): stop for name, stop in result.stops().items()})

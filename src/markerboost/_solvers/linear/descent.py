@@ -23,7 +23,7 @@ _SERIAL = 2**19
 
 
 class DivergenceError(FloatingPointError, ValueError):
-    """The published rounds moved away from the optimum."""
+    """The fixed rounds of `gblinear(num_round=...)` moved away from the optimum."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -1,11 +1,353 @@
+import json
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
 from click.testing import CliRunner
+from numpy.testing import assert_allclose
+from scipy import sparse
 
-from markerboost.cli import main
+import markerboost as mb
+from markerboost.cli import _read, _write, main
+
+FIND = "find data.h5ad --groupby cell_type --out out"
+PANEL = "panel data.h5ad --groupby cell_type --n-genes 6 --out out"
+ANNOTATE = "annotate data.h5ad --model given.json --out out"
 
 
-def test_demo(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def _workspace(tmp_path, monkeypatch, counts):
     monkeypatch.chdir(tmp_path)
-    result = CliRunner().invoke(main, ["demo"])
-    assert result.exit_code == 0
-    assert "95 cells  CD79A MS4A1" in result.output
-    assert (tmp_path / "markerboost_demo.png").read_bytes().startswith(b"\x89PNG")
+    save(counts)
+
+
+@pytest.fixture
+def _no_figures(monkeypatch):
+    """Drawing takes most of a run's time."""
+    monkeypatch.setattr(_write, "figure", lambda *_: None)
+
+
+quick = pytest.mark.usefixtures("_no_figures")
+
+
+def save(adata, name="data.h5ad"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # anndata announces changes to its zarr defaults
+        (adata.write_zarr if name.endswith(".zarr") else adata.write_h5ad)(name)
+
+
+def run(command):
+    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def refused(command):
+    before = contents()
+    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    lines = [line for line in result.output.splitlines() if not line.startswith("Note: ")]
+    assert result.exit_code != 0
+    assert len(lines) == 1, result.output
+    assert lines[0].startswith("Error: ")
+    assert contents() == before
+    return lines[0]
+
+
+def contents(folder="."):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def table(name):
+    return pd.read_csv(f"out/{name}.csv")
+
+
+def assert_same_markers(adata):
+    found, expected = table("markers"), mb.get.markers_df(adata)
+    assert len(found)
+    assert found["names"].tolist() == expected["names"].tolist()
+    assert_allclose(found["coefficient"], expected["coefficient"], rtol=1e-5)
+
+
+def test_demo():
+    assert "95 cells  CD79A MS4A1" in run("demo")
+    assert Path("markerboost_demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys; from markerboost.cli import main\n"
+        "for command in [], ['find'], ['panel'], ['annotate'], ['demo']:\n"
+        "    main([*command, '--help'], standalone_mode=False)\n"
+        "print({'numpy', 'pandas', 'matplotlib'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert output.count("Usage:") == 5
+    assert output.endswith("set()\n")
+
+
+def test_find(counts):
+    before = Path("data.h5ad").read_bytes()
+    output = run(f"{FIND} --stability --n-subsamples 6 --evaluate --n-folds 2 --sample-key donor")
+    mb.tl.allboost(counts, "cell_type")
+    mb.tl.stability(counts, n_subsamples=6, sample_key="donor")
+    mb.tl.evaluate(counts, n_folds=2, sample_key="donor")
+    assert_same_markers(counts)
+    assert_allclose(table("markers")["frequency"], mb.get.markers_df(counts)["frequency"])
+    assert_allclose(table("summary")["f1"], mb.get.summary_df(counts)["f1"])
+    assert (table("confusion").set_index("group") == mb.get.confusion_df(counts)).all(axis=None)
+    assert " ".join(mb.get.marker_dict(counts)["type_0"]) in output
+    assert output.count("Pass --no-normalize") == 1
+    assert mb.load_model("out/model.json").genes == mb.get.model(counts).genes
+
+    sheets = pd.read_excel("out/markers.xlsx", sheet_name=None)
+    assert " ".join(sheets) == "markers summary alternatives paths stability confusion"
+    for name, sheet in sheets.items():
+        pd.testing.assert_frame_equal(sheet, table(name), check_dtype=False)
+    for name in ("dotplot", "coefficients", "paths", "stability", "confusion"):
+        assert Path(f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert len(os.listdir("out")) == 13
+    assert Path("data.h5ad").read_bytes() == before
+
+
+@quick
+@pytest.mark.parametrize(
+    ("flags", "tool", "keywords"),
+    [
+        ("--method gblinear --n-genes 3", "gblinear", {"n_genes": 3}),
+        ("--method gblinear --alpha 0.05", "gblinear", {"alpha": 0.05}),
+        ("--stepno 7 --nu 0.3 --csf 1", "allboost", {"stepno": 7, "nu": 0.3, "csf": 1}),
+        ("--stepno cv --seed 3", "allboost", {"stepno": "cv", "rng": 3}),
+        ("--no-normalize --reference rest", "allboost", {"normalize": False}),
+        ("--covariate donor --n-jobs 1", "allboost", {"covariates": "donor"}),
+        (
+            "--group type_0 --reference type_1 --reference type_2",
+            "allboost",
+            {"groups": "type_0", "reference": ["type_1", "type_2"]},
+        ),
+        (
+            "--direction both --min-fraction 0 --noise-level none",
+            "allboost",
+            {"direction": "both", "min_fraction": 0, "noise_level": None},
+        ),
+    ],
+)
+def test_options_reach_the_library(counts, flags, tool, keywords):
+    run(f"{FIND} {flags}")
+    getattr(mb.tl, tool)(counts, "cell_type", **keywords)
+    assert_same_markers(counts)
+
+
+@quick
+@pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])
+@pytest.mark.parametrize("where", ["--from-disk", "--in-memory"])
+@pytest.mark.parametrize(
+    ("flags", "keywords"), [("", {}), ("--layer a", {"layer": "a"}), ("--raw", {"use_raw": True})]
+)
+def test_every_matrix_of_every_store(counts, name, where, flags, keywords):
+    counts.raw = counts.copy()
+    counts = counts[:, :300].copy()
+    counts.layers["a"] = np.sqrt(counts.X.toarray())
+    save(counts, name)
+    before = contents()
+    run(f"find {name} --groupby cell_type --out out {where} {flags}")
+    mb.tl.allboost(counts, "cell_type", **keywords)
+    assert_same_markers(counts)
+    assert before.items() <= contents().items()
+
+
+@pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])
+def test_only_a_small_wanted_matrix_is_loaded(counts, name, monkeypatch):
+    counts.layers["a"] = counts.X.copy()
+    counts.uns.update(log1p={"base": 2}, cell_type_colors=["red"] * 5, other=1)
+    save(counts, name)
+    with _read.opened(Path(name), "a", False, None) as adata:
+        assert sparse.issparse(adata.layers["a"])
+        assert isinstance(adata.X, anndata.abc.CSRDataset)
+        assert set(adata.uns) == {"log1p", "cell_type_colors"}
+    monkeypatch.setattr(_read, "LARGE_BYTES", 1000)
+    with _read.opened(Path(name), "a", False, None) as adata:
+        assert isinstance(adata.layers["a"], anndata.abc.CSRDataset)
+
+
+def test_panel_then_annotate(counts):
+    run(f"{PANEL} --figure-format pdf --figure-format svg")
+    mb.tl.panel(counts, "cell_type", n_genes=6)
+    assert table("panel")["names"].tolist() == mb.get.panel_df(counts)["names"].tolist()
+    assert Path("out/panel.pdf").read_bytes().startswith(b"%PDF")
+    assert ">Accuracy<" in Path("out/panel.svg").read_text(encoding="utf-8")
+
+    model = mb.get.model(counts, key="markerboost_panel")
+    mb.tl.annotate(counts, model)
+    save(counts, "labelled.zarr")
+    run("annotate labelled.zarr --model out/panel_model.json --out out --from-disk")
+    labels, expected = table("labels").fillna(""), counts.obs["markerboost_label"]
+    assert labels["cell"].tolist() == counts.obs_names.tolist()
+    assert labels["label"].tolist() == expected.cat.add_categories("").fillna("").tolist()
+    assert_allclose(
+        table("probabilities")[model.groups], counts.obsm["markerboost_label"], atol=1e-6
+    )
+    sizes = table("label_counts").fillna("").set_index("label")["n_cells"]
+    assert sizes[sizes > 0].to_dict() == labels["label"].value_counts().to_dict()
+
+    run("annotate data.h5ad --model out/panel_model.json --out out --majority-by donor --overwrite")
+    assert table("labels").groupby(counts.obs["donor"].tolist())["label"].nunique().max() <= 1
+
+
+@quick
+def test_names_stay_text(counts):
+    groups = ["=1+1", "γδ T/x", "-1", "{=A1}", "group"]
+    genes = ["MARCH1", "SEPT2", "@SUM(1)", "1e5"]
+    counts.obs["cell_type"] = counts.obs["cell_type"].cat.rename_categories(groups)
+    counts.var_names = [*genes, *counts.var_names[4:]]
+    counts.obs_names = ["+A1", *counts.obs_names[1:]]
+    save(counts)
+    Path("genes.txt").write_text("\n".join(genes))
+    run(f"{FIND} --include genes.txt --evaluate --n-folds 2")
+    run("annotate data.h5ad --model out/model.json --out out")
+
+    books = map(openpyxl.load_workbook, ["out/markers.xlsx", "out/labels.xlsx"])
+    cells = [cell for book in books for sheet in book for row in sheet for cell in row]
+    assert {cell.data_type for cell in cells} == {"s", "n", "b"}
+    assert {*groups, *genes, "+A1"} <= {cell.value for cell in cells if cell.number_format == "@"}
+    escaped = ["'=1+1", *groups[1:]]
+    assert table("summary")["group"].tolist() == escaped
+    assert table("probabilities").columns.tolist() == ["cell", *escaped]
+    assert table("labels")["cell"][0] == "'+A1"
+    assert {"MARCH1", "'@SUM(1)"} <= set(table("markers")["names"])
+
+
+def test_a_table_too_long_for_a_sheet(monkeypatch, capsys):
+    monkeypatch.setattr(_write, "SHEET_ROWS", 3)
+    tables = {"long": pd.DataFrame({"a": [1, 2, 3]}), "short": pd.DataFrame({"a": [1, 2]})}
+    _write.workbook(tables, Path("book.xlsx"))
+    assert openpyxl.load_workbook("book.xlsx").sheetnames == ["short"]
+    assert "long.csv" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"A\nB", b"\xef\xbb\xbfA\r\nB\r\n", b"\n A\t\n\n\xc2\xa0B \n\n", b"A\rB\r", b"A\nB\nA\n"],
+)
+def test_gene_list(content):
+    Path("genes.txt").write_bytes(content)
+    assert _read.gene_list(Path("genes.txt")) == ["A", "B"]
+
+
+@quick
+@pytest.mark.parametrize(("command", "name"), [(FIND, "markers"), (PANEL, "panel")])
+def test_lists_by_name_or_symbol(counts, command, name):
+    counts.var["symbol"] = counts.var_names.str.upper()
+    counts.var["marker"] = counts.var["marker_of"].notna()
+    save(counts)
+    markers = counts.var["symbol"][counts.var["marker"]].tolist()
+    others = counts.var_names[~counts.var["marker"]].tolist()
+    Path("include.txt").write_text(others[0])
+    Path("exclude.txt").write_text("\n".join([*markers[:5], "absent"]))
+    Path("candidates.txt").write_text("\n".join(markers[:15] + others[1:]))
+    output = run(
+        f"{command} --gene-symbols symbol --include include.txt --exclude exclude.txt "
+        "--candidates candidates.txt --mask-var marker --skip-unknown-genes"
+    )
+    chosen = set(table(name)["symbol"])
+    assert {others[0].upper()} < chosen <= {others[0].upper(), *markers[5:15]}
+    assert "'absent'" in output
+    assert set(json.loads(next(Path("out").glob("*.json")).read_bytes())["genes"]) == chosen
+
+
+def test_empty_signatures_still_give_tables(counts):
+    counts.obs["cell_type"] = np.random.default_rng(0).permutation(counts.obs["cell_type"])
+    save(counts)
+    output = run(f"{FIND} --noise-level 1e-6 --stability --n-subsamples 4 --evaluate --n-folds 2")
+    assert table("markers").empty
+    assert table("summary")["reason"].notna().all()
+    assert "No model.json" in output
+    assert len(os.listdir("out")) == 12
+
+
+@quick
+def test_overwriting(monkeypatch):
+    run(f"{FIND} --evaluate --n-folds 2")
+    Path("out/mine.txt").write_text("kept")
+    with monkeypatch.context() as patch:
+        patch.delattr(_read, "opened")  # the refusal comes before any reading
+        assert "--overwrite" in refused(FIND)
+    run(f"{FIND} --overwrite --n-genes 2")
+    assert len(table("markers")) == 10
+    assert not Path("out/confusion.csv").exists()
+    assert Path("out/mine.txt").read_text() == "kept"
+
+
+@quick
+def test_a_failed_write_leaves_earlier_results_whole(monkeypatch):
+    def disk_full(*_):
+        raise OSError(28, "No space left on device")
+
+    run(FIND)
+    monkeypatch.setattr(mb.MarkerModel, "save", disk_full)
+    assert "No space left" in refused(f"{FIND} --overwrite --n-genes 2")
+
+
+def test_inputs_are_never_outputs(counts):
+    save(counts, "data.zarr")
+    assert "change the input" in refused("find data.zarr --groupby cell_type --out data.zarr/out")
+    Path("out").mkdir()
+    Path("out/panel.csv").write_text("gene_1")
+    assert "change the input" in refused(f"{PANEL} --include out/panel.csv --overwrite")
+    Path("out/paths.png").mkdir()
+    assert "a folder has that name" in refused(f"{FIND} --overwrite")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fnid", "No such command"),
+        ("--bad", "No such option"),
+        ("find data.h5ad --out out", "--groupby"),
+        (FIND.replace("data", "none"), "does not exist"),
+        (FIND.replace("data.h5ad", "genes.txt"), "as an h5ad file"),
+        (FIND.replace("data", "cut"), "as an h5ad file"),
+        (FIND.replace("data", "other"), "no AnnData"),
+        (FIND.replace("data.h5ad", "folder"), "as a zarr store"),
+        (f"{FIND} --out genes.txt/out", "no writable folder"),
+        (f"{FIND} --groupby celltype", "Did you mean 'cell_type'"),
+        (f"{FIND} --groupby n_genes", "column 'n_genes'"),
+        (f"{FIND} --layer a", "no layer 'a'"),
+        (f"{FIND} --raw", "--raw, but"),
+        (f"{FIND} --gene-symbols a", "no adata.var column 'a'"),
+        (f"{FIND} --stepno many", "neither a whole number nor 'cv'"),
+        (f"{FIND} --alpha 1", "--alpha needs --method gblinear"),
+        (f"{FIND} --sample-key donor", "--sample-key needs --stability or --evaluate"),
+        (f"{FIND} --evaluate --sample-key Donor", "Did you mean 'donor'"),
+        (f"{FIND} --evaluate --n-folds 1", "--n-folds must be"),
+        (f"{FIND} --include typo.txt", "typo.txt: There is no gene 'GENE_2'. Did you mean"),
+        (f"{FIND} --include wide.txt", "not UTF-8"),
+        (f"{FIND} --include blank.txt", "names no genes"),
+        (f"{FIND} --include genes.txt --exclude genes.txt", "both in --include and in --exclude"),
+        (f"{PANEL} --candidates genes.txt", "--n-genes is 6, but only 1"),
+        (ANNOTATE, "not a markerboost model"),
+    ],
+)
+def test_a_mistake_is_one_line(command, message):
+    files = {
+        "genes.txt": b"gene_1", "typo.txt": b"gene_1\nGENE_2", "blank.txt": b" \n",
+        "wide.txt": "gene_1".encode("utf-16"), "given.json": b"{}",
+        "cut.h5ad": Path("data.h5ad").read_bytes()[:5000],
+    }  # fmt: skip
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    Path("folder").mkdir()
+    h5py.File("other.h5ad", "w").close()
+    assert message in refused(command)
+
+
+def test_traceback():
+    result = CliRunner().invoke(main, f"--traceback {FIND} --layer a".split())
+    assert isinstance(result.exception, KeyError)

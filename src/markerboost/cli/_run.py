@@ -1,0 +1,187 @@
+"""What the commands do: read, call the library, write."""
+
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import get, pl, tl
+from .._inputs.cells import obs_column
+from .._inputs.expression import locate
+from .._inputs.genes import gene_names, take_mask
+from .._results.model import load_model
+from . import _read, _write
+from ._folder import Folder
+from ._messages import note
+
+Given = dict[str, Any]  # a command's options that have a value
+
+_MATRIX = ("layer", "use_raw", "normalize", "n_jobs")
+_FIT = (*_MATRIX, "groups", "reference", "covariates", "n_genes", "rng")
+_SOLVER = ("stepno", "nu", "csf", "alpha", "direction", "min_fraction", "noise_level")
+
+
+def find(given: Given, folder: Folder) -> None:
+    symbols, keywords = _pick(given, "gene_symbols"), _pick(given, *_FIT, *_SOLVER)
+    resampling = _pick(given, "sample_key", "rng", "n_jobs")
+    if keywords.get("noise_level") == "none":
+        keywords["noise_level"] = None
+    with _opened(given) as adata:
+        if "sample_key" in given:  # a misspelt one should not cost a fit
+            obs_column(adata, given["sample_key"])
+        include, mask = _genes(adata, given)
+        fit = getattr(tl, given["method"])
+        fit(adata, given["groupby"], mandatory_genes=include, mask_var=mask, **keywords)
+
+        extra: dict[str, pd.DataFrame] = {}
+        plots: dict[str, Callable[..., Any]] = {
+            name: partial(getattr(pl, name), **symbols)
+            for name in ("dotplot", "coefficients", "paths")
+        }
+        if given["stability"]:
+            tl.stability(adata, **resampling, **_pick(given, "n_subsamples"))
+            extra["stability"] = get.stability_df(adata, **symbols)
+            plots["stability"] = partial(pl.stability, **symbols)
+        if given["evaluate"]:
+            tl.evaluate(adata, **resampling, **_pick(given, "n_folds"))
+            extra["confusion"] = get.confusion_df(adata).reset_index(allow_duplicates=True)
+            plots["confusion"] = pl.confusion
+        tables = {
+            "markers": get.markers_df(adata, **symbols),
+            "summary": get.summary_df(adata),
+            "alternatives": get.alternatives_df(adata, **symbols),
+            "paths": get.path_df(adata, **symbols),
+            **extra,
+        }
+        with folder.drafts() as drafts:
+            _save_tables(tables, drafts / "markers.xlsx")
+            _save_figures(adata, plots, drafts, given)
+            _save_model(adata, "markerboost", drafts / "model.json", given)
+    _echo_signatures(adata, **symbols)
+
+
+def panel(given: Given, folder: Folder) -> None:
+    key, symbols = "markerboost_panel", _pick(given, "gene_symbols")
+    with _opened(given) as adata:
+        include, mask = _genes(adata, given)
+        tl.panel(adata, given["groupby"], include=include, mask_var=mask, **_pick(given, *_FIT))
+        tables = {
+            "panel": get.panel_df(adata, **symbols),
+            "panel_groups": get.markers_df(adata, key=key, **symbols),
+            "panel_scores": get.panel_scores_df(adata),
+        }
+        with folder.drafts() as drafts:
+            _save_tables(tables, drafts / "panel.xlsx")
+            _save_figures(adata, {"panel": partial(pl.panel, **symbols)}, drafts, given)
+            _save_model(adata, key, drafts / "panel_model.json", given)
+    genes = tables["panel"]
+    click.echo(" ".join(genes[given.get("gene_symbols", "names")]))
+    accuracy, f1 = genes[["accuracy", "macro_f1"]].iloc[-1]
+    click.echo(f"Held-out accuracy {accuracy:.3f}, macro F1 {f1:.3f}")
+
+
+def annotate(given: Given, folder: Folder) -> None:
+    model = load_model(given["model"])
+    # The data may hold labels from an earlier run under the usual key.
+    key = uuid.uuid4().hex
+    with _opened(given) as query:
+        keywords = _pick(given, *_MATRIX, "gene_symbols", "majority_by")
+        tl.annotate(query, model, key_added=key, **keywords)
+    labels = query.obs[[key, f"{key}_confidence"]].set_axis(["label", "confidence"], axis=1)
+    # Unassigned cells have the code -1, and come last.
+    sizes = np.roll(np.bincount(labels["label"].cat.codes + 1, minlength=len(model.groups) + 1), -1)
+    counts = pd.DataFrame({"label": [*model.groups, ""], "n_cells": sizes})
+    probabilities = pd.DataFrame(query.obsm[key], query.obs_names, model.groups)
+    with folder.drafts() as drafts:
+        tables = {"labels": labels.reset_index(names="cell"), "label_counts": counts}
+        _save_tables(tables, drafts / "labels.xlsx")
+        probabilities = probabilities.reset_index(names="cell", allow_duplicates=True)
+        _write.csv(probabilities, drafts / "probabilities.csv")
+    names = [*model.groups, "(unassigned)"]
+    for name, size in zip(names, sizes, strict=True):
+        click.echo(f"{name:{max(map(len, names))}}  {size:{len(str(sizes.max()))}} cells")
+
+
+def demo(out: Path) -> None:
+    import scanpy as sc
+
+    adata = sc.datasets.pbmc68k_reduced()
+    tl.allboost(adata, "bulk_labels", use_raw=True)
+    _echo_signatures(adata)
+    path = out / "markerboost_demo.png"
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        _write.figure(partial(pl.paths, adata, show=False), [path], dpi=150)
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from error
+    click.echo(f"\nSaved the coefficient paths to {path}")
+
+
+def _pick(given: Given, *names: str) -> Given:
+    return {name: given[name] for name in names if name in given}
+
+
+def _opened(given: Given) -> Any:
+    return _read.opened(given["data"], given.get("layer"), given["use_raw"], given.get("from_disk"))
+
+
+def _genes(adata: AnnData, given: Given) -> tuple[list[str], pd.Series]:
+    """The genes that must be in the result, and the mask of those that may."""
+    var = locate(adata, given.get("layer"), given["use_raw"])[2]
+    symbols = gene_names(var, given.get("gene_symbols"))
+    lists = {
+        name: _read.listed_genes(path, var.index, symbols, skip_unknown=given["skip_unknown_genes"])
+        for name, path in _pick(given, "include", "exclude", "candidates").items()
+    }
+    include, exclude = (lists.get(name, np.empty(0, int)) for name in ("include", "exclude"))
+    for gene in symbols[np.intersect1d(include, exclude)]:
+        raise ValueError(f"{gene!r} is both in --include and in --exclude.")
+    allowed = take_mask(adata, given.get("mask_var"), var)
+    if "candidates" in lists:
+        allowed &= np.isin(np.arange(len(var)), lists["candidates"])
+    allowed[include], allowed[exclude] = True, False
+    return var.index[include].tolist(), pd.Series(allowed, var.index)
+
+
+def _save_tables(tables: Mapping[str, pd.DataFrame], workbook: Path) -> None:
+    for name, table in tables.items():
+        _write.csv(table, workbook.with_name(f"{name}.csv"))
+    _write.workbook(tables, workbook)
+
+
+@contextmanager
+def _dispensable(what: str) -> Iterator[None]:
+    """The tables are worth having even if there is no gene for a model, or too much to draw."""
+    try:
+        yield
+    except ValueError as error:
+        note(f"No {what}: {error}")
+
+
+def _save_figures(
+    adata: AnnData, plots: Mapping[str, Callable[..., Any]], drafts: Path, given: Given
+) -> None:
+    for name, plot in plots.items():
+        paths = [drafts / f"{name}.{suffix}" for suffix in given["formats"]]
+        with _dispensable(f"{name} figure"):
+            _write.figure(partial(plot, adata, show=False), paths)
+
+
+def _save_model(adata: AnnData, key: str, path: Path, given: Given) -> None:
+    with _dispensable(path.name):
+        get.model(adata, key=key, **_pick(given, "gene_symbols", "n_jobs")).save(path)
+
+
+def _echo_signatures(adata: AnnData, gene_symbols: str | None = None) -> None:
+    signatures, summary = get.marker_dict(adata, gene_symbols=gene_symbols), get.summary_df(adata)
+    width, digits = max(map(len, signatures)), len(str(summary["n_cells"].max()))
+    for row in summary.itertuples():
+        genes = " ".join(signatures[row.group]) or f"({row.reason})"
+        click.echo(f"{row.group:{width}}  {row.n_cells:{digits}} cells  {genes}")

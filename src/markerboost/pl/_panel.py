@@ -30,7 +30,8 @@ def panel(
 
     Thick lines are the accuracy and macro F1 over all groups, and thin ones the F1 of each group.
     The gene that each size adds is named along the top, for up to 64 genes and where names fit.
-    Genes that were given rather than chosen are shaded.
+    Genes that were given rather than chosen are shaded. The names are those of the final panel;
+    each fold chose its own genes, so a jump in a score need not lie under the gene that causes it.
 
     Parameters
     ----------
@@ -78,6 +79,8 @@ def panel(
     ax.set_axisbelow(True)
     if layout.inches_of(ax)[0] >= len(names) * FONT / 72:
         layout.names_above(ax, sizes[: len(names)], names, 3, upright=True)
+        height = ax.get_xaxis_transform()
+        ax.vlines(sizes[: len(names)], 0, 1, "0.93", lw=0.4, zorder=0.4, transform=height)
 
     # Names go in afterwards, since a legend skips a label that starts with an underscore.
     legend = ax.legend(

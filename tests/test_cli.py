@@ -234,7 +234,15 @@ def test_a_table_too_long_for_a_sheet(monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     "content",
-    [b"A\nB", b"\xef\xbb\xbfA\r\nB\r\n", b"\n A\t\n\n\xc2\xa0B \n\n", b"A\rB\r", b"A\nB\nA\n"],
+    [
+        b"A\nB",
+        b"\xef\xbb\xbfA\r\nB\r\n",
+        b"\n A\t\n\n\xc2\xa0B \n\n",
+        b"A\rB\r",
+        b"A\nB\nA\n",
+        b'"A"\n""\n"B"\n',
+        b"# T cells, sorted\nA,\nB,\n",
+    ],
 )
 def test_gene_list(content):
     Path("genes.txt").write_bytes(content)
@@ -329,6 +337,7 @@ def test_inputs_are_never_outputs(counts):
         (f"{FIND} --evaluate --n-folds 1", "--n-folds must be"),
         (f"{FIND} --include typo.txt", "typo.txt: There is no gene 'GENE_2'. Did you mean"),
         (f"{FIND} --include wide.txt", "not UTF-8"),
+        (f"{FIND} --include table.csv", "Line 2 of table.csv holds 'gene_2', 'yes'"),
         (f"{FIND} --include blank.txt", "names no genes"),
         (f"{FIND} --include genes.txt --exclude genes.txt", "both in --include and in --exclude"),
         (f"{PANEL} --candidates genes.txt", "--n-genes is 6, but only 1"),
@@ -339,7 +348,7 @@ def test_a_mistake_is_one_line(command, message):
     files = {
         "genes.txt": b"gene_1", "typo.txt": b"gene_1\nGENE_2", "blank.txt": b" \n",
         "wide.txt": "gene_1".encode("utf-16"), "given.json": b"{}",
-        "cut.h5ad": Path("data.h5ad").read_bytes()[:5000],
+        "cut.h5ad": Path("data.h5ad").read_bytes()[:5000], "table.csv": b"gene_1,\ngene_2,yes",
     }  # fmt: skip
     for name, content in files.items():
         Path(name).write_bytes(content)

@@ -1,5 +1,6 @@
 """The inputs of the commands: an AnnData in a file, and lists of genes."""
 
+import csv
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -80,12 +81,22 @@ def _assembled(root: Any, wanted: str, from_disk: bool | None) -> AnnData:
 
 
 def gene_list(path: Path) -> list[str]:
-    """The names in a text file, one a line."""
+    """The names in a text file, one a line. They may be quoted, as R and spreadsheets save them."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
+        rows = [next(csv.reader([line.strip()])) for line in lines]
+    except (UnicodeDecodeError, csv.Error):
         raise ValueError(f"{path} is not UTF-8 text. Save it as that, one gene a line.") from None
-    names = [name for name in map(str.strip, lines) if name]
+    names = []
+    for number, row in enumerate(rows, 1):
+        cells = [cell for cell in map(str.strip, row) if cell]
+        if not cells or cells[0].startswith("#"):
+            continue
+        if len(cells) > 1:
+            raise ValueError(
+                f"Line {number} of {path} holds {options.listing(cells)}. Give one gene a line."
+            )
+        names += cells
     if not names:
         raise ValueError(f"{path} names no genes.")
     return list(dict.fromkeys(names))

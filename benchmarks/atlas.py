@@ -22,7 +22,7 @@ from markerboost._matrix import files
 from .common import limited, once, seconds
 
 N_CELLS, N_GROUPS, _DISTINCT = 1_000_000, 50, 100_000
-_PEER_LIMIT = 150
+_PEER_LIMIT = 120
 
 
 def write(path, block, n_cells):

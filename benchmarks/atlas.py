@@ -4,22 +4,27 @@ Each job runs in a process of its own, whose peak resident memory is reported, i
 """
 
 import multiprocessing
+import os
 import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import anndata as ad
+import cosg
 import h5py
+import illico
 import numpy as np
 import pandas as pd
 import scanpy as sc
+from distributed import Client, LocalCluster
 
 import markerboost as mb
 from markerboost._matrix import files
 
-from .common import limited, once, seconds
+from .common import limited, log_normalised, once, seconds
 
 N_CELLS, N_GROUPS, _DISTINCT = 1_000_000, 50, 100_000
 _PEER_LIMIT = 120
@@ -81,8 +86,6 @@ def run_ours(path, job):
 
 
 def run_illico(path):
-    import illico
-
     adata = ad.read_h5ad(path, backed="r")
     return limited(
         lambda: illico.asymptotic_wilcoxon(
@@ -98,37 +101,64 @@ def lazily(path, rows):
     return ad.AnnData(matrix, obs=ad.io.read_elem(file["obs"]), var=ad.io.read_elem(file["var"]))
 
 
+@contextmanager
+def cluster(n_workers):
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=n_workers, **options) as workers, Client(workers):
+        yield
+
+
 def run_scanpy(path):
     def run():
-        adata = lazily(path, 10_000)
-        sc.pp.normalize_total(adata, target_sum=1e4)
-        sc.pp.log1p(adata)
-        sc.tl.rank_genes_groups(adata, "cell_type", method="t-test")
+        sc.tl.rank_genes_groups(log_normalised(lazily(path, 10_000)), "cell_type", method="t-test")
 
-    return limited(run, _PEER_LIMIT)
+    with cluster(2):
+        return limited(run, _PEER_LIMIT)
+
+
+def run_cosg(path):
+    """It needs the matrix in memory. The cap makes running out of that an error, not a crash."""
+    cap = int(0.9 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    return limited(
+        lambda: cosg.cosg(log_normalised(ad.read_h5ad(path)), groupby="cell_type"), _PEER_LIMIT
+    )
 
 
 def run_cluster(path, n_workers):
-    from distributed import Client, LocalCluster
-
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster):
+    with cluster(n_workers):
         mb.tl.allboost(lazily(path.with_stem(str(_DISTINCT)), 20_000), "cell_type")
         adata = lazily(path, 20_000)
         return once(lambda: mb.tl.allboost(adata, "cell_type"))
 
 
-def atlas(report, files_, groupby):
+@contextmanager
+def written():
     with tempfile.TemporaryDirectory() as folder:
         apart(write_both, Path(folder))
-        small, path = (Path(folder, f"{n}.h5ad") for n in (_DISTINCT, N_CELLS))
-        took, passes, peak = apart(run_ours, path, "allboost")
+        yield [Path(folder, f"{n}.h5ad") for n in (_DISTINCT, N_CELLS)]
+
+
+def other_jobs(report, files_, groupby):
+    with written() as (_, path):
+        for name in ("gblinear", "stability", "panel", "annotate"):
+            own, passes, peak = apart(run_ours, path, name)
+            measured = f"{seconds(own)}, {passes:.0f} passes, {peak / 1e9:.2f} GB"
+            report.row(f"`tl.{name}`, the same file", measured, target="under 4 GB", met=peak < 4e9)
+        one, two = (run_cluster(path, n_workers) for n_workers in (1, 2))
+        report.speed("`tl.allboost`, two dask workers", two, "one worker", one, 1.7)
+
+
+def atlas(report, files_, groupby):
+    with written() as (small, path):
+        # The second run of each finds its file in the page cache, as all later jobs do.
+        tenth = [apart(run_ours, small, "allboost") for _ in range(2)][1][0]
+        took, passes, peak = [apart(run_ours, path, "allboost") for _ in range(2)][1]
         job = "`tl.allboost`, 1,000,000 cells on disk"
         report.row(f"{job}, passes", f"{passes:.0f}", target="at most 5", met=passes <= 5)
         report.row(
             f"{job}, peak memory", f"{peak / 1e9:.2f} GB", target="under 2 GB", met=peak < 2e9
         )
-        tenth = apart(run_ours, small, "allboost")[0]
         report.row(
             job,
             seconds(took),
@@ -137,13 +167,12 @@ def atlas(report, files_, groupby):
             "11 times",
             took <= 11 * tenth,
         )
-        for name in ("gblinear", "stability", "panel", "annotate"):
-            own, passes, peak = apart(run_ours, path, name)
-            measured = f"{seconds(own)}, {passes:.0f} passes, {peak / 1e9:.2f} GB"
-            report.row(f"`tl.{name}`, the same file", measured, target="under 4 GB", met=peak < 4e9)
-        one, two = (run_cluster(path, n_workers) for n_workers in (1, 2))
-        report.speed("`tl.allboost`, two dask workers", two, "one worker", one, 1.7)
-        for peer, run in (("illico, backed", run_illico), ("scanpy t-test on dask", run_scanpy)):
+        peers = {
+            "illico, backed": run_illico,
+            "COSG, in memory": run_cosg,
+            "scanpy t-test on dask": run_scanpy,
+        }
+        for peer, run in peers.items():
             try:
                 theirs, over = apart(run, path)
             except Exception as error:
@@ -152,4 +181,4 @@ def atlas(report, files_, groupby):
                 report.speed(job, took, peer, theirs, 2, over)
 
 
-SECTIONS = {"atlas": atlas}
+SECTIONS = {"atlas": atlas, "atlas-others": other_jobs}

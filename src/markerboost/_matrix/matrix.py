@@ -91,7 +91,12 @@ class Matrix:
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
         """`X[:, genes].T @ X[:, genes]` for each set of genes."""
-        union, members = np.unique(np.concatenate(sets), return_inverse=True)
+        union, firsts, members = np.unique(
+            np.concatenate(sets), return_index=True, return_inverse=True
+        )
+        # In the order of first use, the genes of a set share cache lines.
+        order = firsts.argsort()
+        union, members = union[order], order.argsort()[members]
         sizes = [len(genes) for genes in sets]
         edges, spans = blocks.bounds(sizes), blocks.bounds([m * padded(m) for m in sizes]).tolist()
         if len(union) * padded(len(union)) < spans[-1]:

@@ -49,7 +49,7 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def progress(items: Iterable[T], total: int, what: str) -> Iterable[T]:
+def progress(items: Iterable[T], total: int | None, what: str) -> Iterable[T]:
     """A progress bar that shows only once the work has taken a second, and not within another's."""
     return items if hasattr(_thread, "stop") else tqdm(items, what, total, leave=False, delay=1)
 

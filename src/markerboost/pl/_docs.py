@@ -1,10 +1,6 @@
 """The text on the keywords that plots share."""
 
-from collections.abc import Callable
-from inspect import cleandoc
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from .._docs import fill_docs
 
 _DOCS = {
     "key": "key\n    The `key_added` of the fit.",
@@ -24,8 +20,4 @@ show
     Show the figure. If false, return its axes.""",
 }
 
-
-def shared_docs(function: F) -> F:
-    """Fill the lines of a docstring that name a shared text in braces."""
-    function.__doc__ = cleandoc(function.__doc__ or "").format(**_DOCS)
-    return function
+shared_docs = fill_docs(_DOCS)

@@ -1,10 +1,6 @@
 """The text on the keywords that fitting functions share."""
 
-from collections.abc import Callable
-from inspect import cleandoc
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from .._docs import fill_docs
 
 _DOCS = {
     "filters": """\
@@ -43,8 +39,4 @@ n_jobs
     Threads; all usable cores by default. The result does not depend on it.""",
 }
 
-
-def shared_docs(function: F) -> F:
-    """Fill the `{filters}`, `{groups}` and `{data}` lines of a docstring."""
-    function.__doc__ = cleandoc(function.__doc__ or "").format(**_DOCS)
-    return function
+shared_docs = fill_docs(_DOCS)

@@ -5,10 +5,11 @@ gene picked, whatever the length of the path.
 """
 
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
-from ..._matrix.threads import map_threads
+from ..._matrix.threads import map_threads, progress
 from ..._types import Floats
 from ..candidates import Target
 from ..design import Design
@@ -50,7 +51,7 @@ def _boost_batch(
     paths: dict[int, Path] = {}
     pending = list(range(len(targets)))
     missing = np.unique(np.concatenate([target.genes[target.mandatory] for target in targets]))
-    while pending:
+    for _ in progress(count(), None, "Rounds"):
         if len(missing):
             rows[missing] = len(gram) + np.arange(len(missing))
             gram = np.vstack([gram, design.columns(missing, onto)])
@@ -61,4 +62,6 @@ def _boost_batch(
         missing = np.unique(np.concatenate([genes[rows[genes] < 0] for genes in picked.values()]))
         if settings.independent or not len(missing):
             pending = [t for t, genes in picked.items() if (rows[genes] < 0).any()]
+        if not pending:
+            break
     return [paths[t] for t in range(len(targets))]

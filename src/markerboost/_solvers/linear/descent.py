@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._matrix.lanes import LANES, aligned_zeros
 from ..._matrix.memory import unsigned
-from ..._matrix.threads import map_threads
+from ..._matrix.threads import map_threads, progress
 from ..._types import Bools, Floats, Ints
 from .objectives import Loss
 from .sweep import Columns, fill_margins, sweep
@@ -120,7 +120,7 @@ class Descent:
         """The rounds as XGBoost runs them, from zero."""
         weights = np.zeros(len(self.real))
         start = self._evaluate(weights, penalty, published=True)
-        for _ in range(n_rounds):
+        for _ in progress(range(n_rounds), n_rounds, "Rounds"):
             weights, _ = self._round(weights, penalty, _Rule(eta, floor, False, 1, True))
             self.history.append(self._evaluate(weights, penalty, published=True))
             if not np.isfinite(self.history[-1]):
@@ -167,7 +167,7 @@ class Descent:
         steps: deque[Floats] = deque(maxlen=memory)
         goals: deque[Floats] = deque(maxlen=memory)
         narrow = _NARROW_ROUNDS
-        for _ in range(max_rounds):
+        for _ in progress(iter(range(max_rounds)), None, "Rounds"):
             wide = narrow == _NARROW_ROUNDS
             narrow = 0 if wide else narrow + 1
             goal, slopes = self._round(weights, penalty, _Rule(1.0, 0.0, True, _SWEEPS, wide))

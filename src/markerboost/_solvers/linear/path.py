@@ -7,11 +7,13 @@ missed the path is run again.
 """
 
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from ..._matrix.threads import progress
 from ..._types import Bools, Floats, Ints
 from ..candidates import LEADERS, Target
 from ..design import Design
@@ -176,7 +178,7 @@ class Run:
 
     def _descend(self, tolerance: float) -> None:
         available = np.array([len(t.genes) - len(t.mandatory) for t in self._targets])
-        while True:
+        for _ in progress(count(), None, "Penalties"):
             counts = self._counts()
             falling = (counts < self._wanted) & (self._alphas > self._ends)
             if self._settings.alpha is None:

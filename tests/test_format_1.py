@@ -1,0 +1,39 @@
+"""Files that format 1 wrote. Every later release must open them, so they are never written anew."""
+
+from pathlib import Path
+
+import anndata as ad
+import pytest
+
+import markerboost as mb
+
+DATA = Path(__file__).with_name("data")
+
+
+@pytest.fixture
+def stored():
+    return ad.read_h5ad(DATA / "results_1.h5ad")
+
+
+@pytest.mark.parametrize("key", ["markerboost", "linear"])
+def test_signatures(stored, key):
+    for group, genes in mb.get.marker_dict(stored, key=key).items():
+        assert stored.var["marker_of"][genes[0]] == group
+    assert len(mb.get.path_df(stored, key=key))
+    assert "correlation" in mb.get.alternatives_df(stored, key=key)
+    mb.tl.evaluate(stored, key=key)
+    assert (mb.get.summary_df(stored, key=key)["f1"] > 0.6).all()
+
+
+def test_checks_programs_and_panels(stored):
+    assert mb.get.stability_df(stored)["stable"].any()
+    assert mb.get.confusion_df(stored).to_numpy().sum() == 240
+    assert mb.get.marker_dict(stored, key="markerboost_programs")["time"][0] == "gene_3"
+    assert len(mb.get.panel_df(stored)) == 6
+    assert len(mb.get.panel_scores_df(stored)) == 18
+
+
+def test_model(stored):
+    labelled = mb.tl.annotate(stored, mb.load_model(DATA / "model_1.json"), copy=True)
+    assert labelled.obs["markerboost_label"].equals(stored.obs["markerboost_label"])
+    assert labelled.obsm["markerboost_label"] == pytest.approx(stored.obsm["markerboost_label"])

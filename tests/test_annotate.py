@@ -141,6 +141,9 @@ def test_a_model_of_log_values_cut_down_to_some_genes(train, query, target_sum):
         assert_allclose(probabilities(data, model), expected, atol=1e-4)
         assert_allclose(probabilities(data[[3]], model), expected[[3]], atol=1e-4)
 
+    assert_allclose(probabilities(logged(query, 700)[:, kept], model), expected, atol=1e-4)
+    assert_allclose(probabilities(logged(query, total)[[3], kept], model), expected[[3]], atol=1e-4)
+
     rounded = logged(train, total)[:, kept].copy()
     rounded.X.data = rounded.X.data.round(2)
     with pytest.raises(ValueError, match="cannot be worked out"):
@@ -166,6 +169,9 @@ def test_scales_that_cannot_be_matched(train, query, model):
     ]:
         with pytest.raises(ValueError, match="cannot be brought"):
             mb.tl.annotate(data, own)
+    with pytest.raises(ValueError, match="scaled together"):
+        mb.tl.annotate(scaled, build(scaled))
+    assert accuracy(scaled, build(scaled), normalize=False) > 0.9
 
 
 @pytest.mark.parametrize("prepare", [lambda data: data, logged])

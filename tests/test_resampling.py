@@ -199,6 +199,9 @@ class TestStability:
         assert mb.get.stability_df(adata).query("stable")["names"].tolist() == ["gene_3"]
         with pytest.raises(ValueError, match="needs groups"):
             mb.tl.evaluate(adata)
+        adata.obs["time"] *= -1
+        with pytest.raises(ValueError, match="targets have changed"):
+            mb.tl.stability(adata)
 
 
 @pytest.mark.parametrize("check", [mb.tl.stability, mb.tl.evaluate])

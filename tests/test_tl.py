@@ -62,6 +62,11 @@ class TestMarkers:
         assert markers[["group", "names"]].to_numpy().tolist() == [["False", "1"], ["True", "0"]]
         assert (markers["coefficient"] > 0).all()
 
+    def test_too_few_cells_for_the_noise_filter(self, adata, tool):
+        few = adata[adata.obs.groupby("cell_type", observed=True).cumcount() < 3].copy()
+        tool(few, "cell_type")
+        assert reasons(few).str.contains("noise_level=None").all()
+
     def test_statistics_are_scanpys(self, adata, fit):
         markers = fit(adata, direction="both")
         sc.tl.rank_genes_groups(adata, "cell_type", method="t-test", pts=True)

@@ -137,10 +137,16 @@ def take_covariates(adata: AnnData, names: Any) -> CovariateTable:
     table = CovariateTable({}, {}, adata.obs_names)
     for name in [] if names is None else options.as_list(names):
         column = obs_column(adata, name)
-        if _is_measurement(column, _MOST_COVARIATE_CODES):
+        if _is_measurement(column, min(_MOST_COVARIATE_CODES, max(len(column) // 10, 10))):
             table.numeric[name] = _numbers(column)
         else:
             table.factors[name] = column.factorize()[0].astype(np.int64)
+            if column.dtype.kind in "iuf" and table.factors[name].max() > 1:
+                options.logger.warning(
+                    "The covariate %r holds a few whole numbers: taking them as levels. For a "
+                    "linear term, standardise it; to keep levels quietly, make it categorical.",
+                    name,
+                )
     levels = {name: int(codes.max()) + 1 for name, codes in table.factors.items()}
     if sum(levels.values()) > MAX_COVARIATE_LEVELS:
         raise ValueError(

@@ -1,5 +1,6 @@
 """A call to a fitting function, as problems for a solver."""
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from natsort import index_natsorted
 
 from .._solvers.candidates import FEWEST_CELLS, Filters
 from .._solvers.signatures import Problem
-from .._types import Bools, Floats, Ints
+from .._types import Array, Bools, Floats, Ints
 from . import cells, genes, options
 from .expression import Expression, take_expression
 
@@ -134,7 +135,7 @@ def continuous_targets(adata: AnnData, targets: Any, groups: Any, *, fit_all: bo
     for own in by_cells.values():
         rows = np.flatnonzero(finite[:, own[0]])
         parts.append(Part(own, rows, values=values[rows[:, None], own]))
-    params = {"targets": options.as_list(targets)}
+    params = {"targets": options.as_list(targets), "checksum": _checksum(values[:, reported])}
     return Targets(names, reported, sizes, sizes * 0, adata.n_obs - sizes, skipped, parts, params)
 
 
@@ -178,6 +179,8 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
         "scale": expression.scale,
         "mask_var": None if mask_var is None else allowed,
         "covariates": table.names,
+        "checksum": targets.params.get("checksum", 0)
+        + _checksum(*table.factors.values(), *table.numeric.values()),
         "mandatory_groups": [
             names[t] for t, own in enumerate(mandatory) if targets.n_cells[t] for _ in own
         ],
@@ -186,3 +189,8 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
         ],
     }
     return Request(targets, expression, table, allowed, mandatory, params)
+
+
+def _checksum(*arrays: Array) -> int:
+    """To notice when covariates or continuous targets change after a fit."""
+    return sum(zlib.crc32(array.astype("<f4").tobytes()) for array in arrays)

@@ -17,6 +17,7 @@ _OTHER_SUM, _ENOUGH = 1.5, 0.7
 # Totals are uneven if the highest twentieth is this far above the lowest. A query with this many
 # times the training genes is taken to have all that were measured.
 _UNEVEN, _WIDER = 1.25, 1.5
+_FAR = 8.0  # a factor between totals that cell types alone do not explain
 _WORDS = {
     "log": "log-normalised values",
     "linear": "values that are not logarithms",
@@ -64,6 +65,13 @@ def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str
             "which cannot be brought to that scale. Pass other values with layer= or use_raw=True."
         )
     if kind == "signed":
+        if normalize is not False:
+            raise ValueError(
+                "The model was trained on z-scores or other values with negative entries, which "
+                "depend on the cells that were scaled together. Train on counts or log values "
+                "(layer= or use_raw=True), or pass normalize=False if the query was scaled with "
+                "the training data's means and spreads."
+            )
         return Conversion(matrix, None)
 
     # Totals run over the genes that both have, so that missing ones do not inflate the others.
@@ -95,10 +103,28 @@ def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str
                 raise ValueError(f"{sums}. Normalise the query as the training data.")
             logger.warning("%s: rescaling.", sums)
             factor = total / own
+    elif kind == "log" and scale.uneven and normalize == "auto":
+        factor = _factor_of_few_genes(summed, query.log_base, total, scale.full_total)
     if base is None or (factor == 1 and base == scale.log_base):
         return Conversion(matrix, None)
     old, new = np.log(base), np.log(scale.log_base)
     return Conversion(matrix, lambda x: np.log1p(factor * np.expm1(x * old)) / new)
+
+
+def _factor_of_few_genes(matrix: Matrix, log_base: float, total: float, full_total: float) -> float:
+    """For log values whose totals say little, because cell types differ in them."""
+    values = _sample(matrix, log_base, 50).tocsr()
+    if full_total and (own := _full_total(values)):
+        if own != full_total:
+            logger.warning("The query was normalised to %g, not %g: rescaling.", own, full_total)
+        return full_total / own
+    own = float(np.median(values.sum(axis=1)))
+    if own and not 1 / _FAR < own / total < _FAR:
+        raise ValueError(
+            f"The query's cells sum to {own:,.0f}, the model's to {total:,.0f}. Normalise the "
+            "query as the training data, or pass normalize=False if it is."
+        )
+    return 1.0
 
 
 def _sample(matrix: Matrix, log_base: float | None, size: int) -> Any:
@@ -116,6 +142,8 @@ def _full_total(values: Any) -> float:
     right sum, over that value, is a whole number in nearly every cell.
     """
     units = np.array([row.min() for row in np.split(values.data, values.indptr[1:-1]) if len(row)])
+    if len(units) < 10:
+        return 0.0
     sums = np.append(np.arange(1, 100_000, 0.5), 1e6)
     sums, units = sums[sums >= 0.999 * values.sum(axis=1).max()], units[:: len(units) // 30 + 1]
     errors = np.abs((sums / units[:, None] + 0.5) % 1 - 0.5).clip(max=0.02)

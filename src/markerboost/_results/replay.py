@@ -45,6 +45,8 @@ def stored_request(adata: AnnData, result: Result, n_jobs: int | None) -> Reques
 
 def check_data(result: Result, request: Request) -> None:
     """The markers must have the means that they had in the fit."""
+    if request.params["checksum"] != result.params["checksum"]:
+        raise result.stale("its covariates or targets have changed")
     markers, names = result.table("markers"), request.targets.names
     for part in request.targets.parts:
         labels = np.zeros(len(part.rows), np.int64) if part.labels is None else part.labels
@@ -58,4 +60,5 @@ def check_data(result: Result, request: Request) -> None:
         rows = own["group"].map(label_of).to_numpy(np.int64)
         errors = moments.sums[rows, columns] / moments.sizes[rows] - own["mean"].to_numpy()
         if (np.abs(errors) > 1e-5 * np.maximum(moments.highs, -moments.lows)[columns]).any():
-            raise result.stale("the values of the matrix have changed")
+            fitted = " from log1p of counts per 10,000" * bool(result.params["normalize"])
+            raise result.stale(f"the values of the matrix have changed{fitted}")

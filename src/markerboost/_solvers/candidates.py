@@ -117,6 +117,9 @@ class Screen:
             design.counts, *counts, filters.min_fraction,
             design.stats.lows, design.means, design.stats.highs, *extent, self._bar,
         )  # fmt: skip
+        if passed == 3 and design.n_cells < 3 * self._bar:
+            # Not even a perfect marker could have passed.
+            reason = "too few cells to tell a gene from noise: pass noise_level=None"
         mandatory = NO_GENES
         if len(given):
             fixed = given[self._fixable[given]]

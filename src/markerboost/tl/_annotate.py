@@ -57,7 +57,7 @@ def annotate(
         Use a layer, or `.raw`, in place of `query.X`.
     normalize
         For a model of log values: true if the query holds counts, false if it is on the model's
-        scale already. `"auto"` looks.
+        scale already. `"auto"` looks. A model of z-scores needs false.
     key_added, copy, n_jobs
         As in `tl.allboost`.
     """

@@ -125,17 +125,18 @@ def test_elastic_net():
     assert model.loss[-1] == pytest.approx(loss + penalty)
 
 
-@pytest.mark.filterwarnings("ignore:.*penalty:FutureWarning")
 @pytest.mark.parametrize(
     ("objective", "n_outputs"), [("binary:logistic", 1), ("multi:softprob", 4)]
 )
+@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 def test_elastic_net_logistic_regression(objective, n_outputs):
     x, y = problem(objective, n_outputs)
     model = mb.gblinear(x, y, objective=objective, alpha=0.005, reg_lambda=0.005)
-    theirs = LogisticRegression(
-        penalty="elasticnet", solver="saga", l1_ratio=0.5, C=1 / 3, tol=1e-9, max_iter=10**5,
-        random_state=0,
-    ).fit(x, y)  # fmt: skip
+    theirs = LogisticRegression(solver="saga", l1_ratio=0.5, C=1 / 3, tol=1e-9, max_iter=10**5)
+    # Before scikit-learn 1.8, l1_ratio alone is ignored.
+    if getattr(theirs, "penalty", None) == "l2":
+        theirs.set_params(penalty="elasticnet")
+    theirs.set_params(random_state=0).fit(x, y)
     assert_array_equal(model.weights != 0, theirs.coef_.T != 0)
     assert_allclose(model.weights, theirs.coef_.T, atol=2e-4)
     assert_allclose(model.bias, theirs.intercept_, atol=2e-4)

@@ -255,7 +255,9 @@ class TestEvaluate:
         labels = random().integers(4, size=300)
         values = (random(1).normal(size=(300, 4)) + np.eye(4)[labels]).round(1)
         ours, predicted = score(labels, values, labels * 0), values.argmax(axis=1)
-        assert_allclose(ours[:3], metrics.precision_recall_fscore_support(labels, predicted)[:3])
+        assert_allclose(
+            ours[:3], metrics.precision_recall_fscore_support(labels, predicted, average=None)[:3]
+        )
         assert_allclose(ours.auroc, metrics.roc_auc_score(np.eye(4)[labels], values, average=None))
         assert_array_equal(ours.confusion, metrics.confusion_matrix(labels, predicted))
 

@@ -5,11 +5,12 @@ from .checks import tabulate_scores, tabulate_stability
 from .model import MarkerModel
 from .panels import tabulate_panel
 from .replay import arguments, check_data, stored_request
-from .store import Result, check_key, extend, read, write
+from .store import Result, check_key, check_name, extend, read, write
 from .tables import tabulate
 
 __all__ = [
     "MarkerModel", "Result", "arguments", "check_annotation_key", "check_data", "check_key",
+    "check_name",
     "extend", "read", "stored_request",
     "tabulate", "tabulate_panel", "tabulate_scores", "tabulate_stability",
     "write", "write_annotation",

@@ -91,11 +91,10 @@ def to_rank_genes_groups(
 
 
 def _check_destination(adata: AnnData, key: str, overwrite: bool) -> None:
-    old = adata.uns.get(key) if isinstance(key, str) else None
-    # On a blank AnnData, this judges the name alone.
-    _results.check_key(AnnData(np.empty((1, 1))), key)
+    _results.check_name(adata, key)
     if key not in adata.uns:
         return
+    old = adata.uns[key]
     if not (isinstance(old, Mapping) and {"params", "names", "scores"} <= set(old)):
         raise ValueError(
             f"adata.uns[{key!r}] holds something other than a ranking of genes. "

@@ -9,13 +9,9 @@ from scipy.special import softmax
 
 from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
-from .design import Design
-from .linear.objectives import OBJECTIVES, Loss
-from .linear.optimum import optimum
+from .groups import thinned, variance_floor, within_groups
+from .linear.softmax import fit_softmax
 
-# Per unit of weight and of the genes' mean variance. Held-out confidence then matches accuracy.
-_RIDGE = 0.007
-_TOLERANCE, _MAX_ROUNDS = 1.0, 500
 _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them
 # A cell is unlike its group if its evidence lies this many times as far below the group's median as
 # the lowest tenth does, and at least this many pooled standard deviations.
@@ -47,49 +43,6 @@ class Classifier(NamedTuple):
             self.means[:, present], self.covariance[np.ix_(present, present)]
         )
         return weights, bias, directions, typical - self.reach * spreads
-
-
-def thinned(labels: Ints, most: int) -> Ints:
-    """Up to `most` cells of each label, evenly spaced."""
-    sizes, order = np.bincount(labels), labels.argsort(kind="stable")
-    ranks = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    own = sizes[labels[order]]
-    return np.sort(order[ranks * most // own > (ranks - 1) * most // own])
-
-
-def within_groups(values: Floats, labels: Ints) -> tuple[Floats, Floats]:
-    """The means of the groups, and the mean of their covariances."""
-    sizes = np.bincount(labels)
-    means = np.array([values[labels == k].mean(axis=0) for k in range(len(sizes))])
-    residuals = (values - means[labels]) / np.sqrt(sizes * len(sizes))[labels, None]
-    return means, residuals.T @ residuals
-
-
-def variance_floor(covariance: Floats, means: Floats) -> Floats:
-    """Keeps a covariance invertible when a gene does not vary within groups, or not at all."""
-    total = covariance.diagonal() + means.var(axis=0)
-    return 1e-3 * np.where(total > 1e-20 * total.max(initial=0), total, total.max(initial=0) or 1.0)
-
-
-def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple[Floats, Floats]:
-    """Genes × groups weights, and biases, from up to `most` cells a group.
-
-    A group weighs as the square root of its size: rare types are found, yet common ones stay
-    likelier. One without cells never wins.
-    """
-    present, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    weights, bias = np.zeros((matrix.shape[1], n_groups)), np.full(n_groups, -np.inf)
-    bias[present] = 0.0
-    if matrix.shape[1] and len(present) > 1:
-        cells = thinned(labels, most)
-        design, labels = Design.of(matrix.take_rows(cells)), labels[cells]
-        shares = (np.sqrt(sizes) / np.bincount(labels))[labels]
-        y = labels == np.arange(len(present))[:, None]
-        loss = Loss(OBJECTIVES["multi:softprob"], y, shares / shares.sum())
-        ridge = _RIDGE * float(design.spreads.mean()) ** 2
-        fit = optimum(design, loss, 0.0, ridge, _TOLERANCE, _MAX_ROUNDS)
-        weights[:, present], bias[present] = fit.weights.T, fit.bias
-    return weights, bias
 
 
 def fit_classifier(matrix: Matrix, labels: Ints) -> Classifier:

@@ -15,9 +15,9 @@ from scipy.linalg import solve_triangular
 
 from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
-from .classifier import thinned, variance_floor, within_groups
 from .covariates import Covariates
 from .design import Design
+from .groups import thinned, variance_floor, within_groups
 
 _CELLS, _FEWEST_PER_GROUP = 15_000, 50
 _NEIGHBOURS = 32  # the groups that each group is compared with

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from ..._matrix import Matrix
 from ..._matrix.threads import map_threads, progress
 from ..._types import Bools, Floats, Ints
-from ..classifier import fit_softmax
+from ..linear.softmax import fit_softmax
 
 # The swap rate from which two groups cannot be told apart. At 0.5, they are the same.
 CONFUSED = 0.2

@@ -37,9 +37,9 @@ def prepared(path, groupby):
     return log_normalised(adata)
 
 
-def splits(adata):
+def splits(adata, seed=0):
     labels = adata.obs["cell_type"]
-    for train, test in StratifiedKFold(3, shuffle=True, random_state=0).split(labels, labels):
+    for train, test in StratifiedKFold(3, shuffle=True, random_state=seed).split(labels, labels):
         yield adata[train].copy(), adata[test].copy()
 
 
@@ -94,6 +94,21 @@ def budgets(report, files, groupby):
         report.row(
             f"Mean macro-F1, {n} genes", f"{ours[k]:.3f}", beside, "", target, ours[k] >= bar
         )
+    other_splits(report, files, groupby)
+
+
+def other_splits(report, files, groupby):
+    """With seeds that played no part in choosing the panel's constants."""
+    scores = [
+        [panel_f1(train, test, our_panel(train, n)) for n in BUDGETS]
+        for seed in range(10, 15)
+        for adata in transcriptomes(files, groupby).values()
+        for train, test in splits(adata, seed)
+    ]
+    by_seed = np.reshape(scores, (5, -1, len(BUDGETS))).mean(axis=1)
+    for n, own in zip(BUDGETS, by_seed.T, strict=True):
+        spread = f"{own.mean():.3f} ({own.min():.3f} to {own.max():.3f})"
+        report.row(f"Mean macro-F1, {n} genes, five other splits", spread)
 
 
 def nsforest_panels(report, files, groupby):

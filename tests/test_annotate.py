@@ -71,6 +71,43 @@ def test_labels_from_any_result(train, query, tool):
     assert_array_equal(query.obs[f"{KEY}_confidence"], query.obsm[KEY].max(axis=1))
 
 
+class TestTiebreakers:
+    @pytest.fixture
+    def halves(self):
+        """Two subtypes differ only in a gene that is off in one, and low in the other."""
+        data = logged(mb.datasets.simulate(2400, 300, 3))
+        random, types = np.random.default_rng(0), data.obs["cell_type"].astype(str)
+        off = (types == "type_0") & (random.random(2400) < 0.5)
+        data.obs["cell_type"] = types.mask(off, "type_0 off")
+        data.X = data.X.toarray()
+        data.var["decisive"] = np.arange(300) == data.var["marker_of"].isna().argmax()
+        levels = np.where(types == "type_0", ~off, 3) * random.uniform(0.5, 1.5, 2400)
+        data.X[:, data.var["decisive"]] = levels[:, None]
+        return data[:1200].copy(), data[1200:].copy()
+
+    def test_they_part_close_subtypes(self, halves):
+        train, query = halves
+        mb.tl.allboost(train, "cell_type", n_genes=3)
+        plain, model = mb.get.model(train, tiebreakers=False), mb.get.model(train)
+        assert set(plain.genes) == set(mb.get.markers_df(train)["names"])
+        assert model.genes[: len(plain.genes)] == plain.genes
+        assert train.var["decisive"][model.genes[len(plain.genes)]]
+        assert accuracy(query, model) > accuracy(query, plain) + 0.1
+        assert accuracy(query[:, plain.genes], model) > accuracy(query, plain) - 0.03
+
+    def test_budgets_and_masks_hold(self, halves):
+        train, _ = halves
+        decisive = set(train.var_names[train.var["decisive"]])
+        mb.tl.allboost(train, "cell_type", n_genes=3)
+        assert not decisive & set(mb.get.model(train, n_genes=3).genes)
+        assert not decisive & set(build(train, mask_var=~train.var["decisive"]).genes)
+
+    def test_noise_adds_none(self, halves):
+        train = halves[0][:, ~halves[0].var["decisive"]].copy()
+        mb.tl.allboost(train, "cell_type", n_genes=10)
+        assert mb.get.model(train).genes == mb.get.model(train, tiebreakers=False).genes
+
+
 def test_probabilities_are_calibrated():
     data = mb.datasets.simulate(6000, 300, 6, n_markers=4, fold_change=5)
     done = mb.tl.annotate(data[3000:], build(data[:3000]), copy=True)

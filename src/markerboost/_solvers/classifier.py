@@ -12,6 +12,7 @@ from .._types import Bools, Floats, Ints
 from .groups import thinned, variance_floor, within_groups
 from .linear.softmax import fit_softmax
 
+_CELLS, _FEWEST_PER_GROUP = 30_000, 100
 _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them
 # A cell is unlike its group if its evidence lies this many times as far below the group's median as
 # the lowest tenth does, and at least this many pooled standard deviations.
@@ -45,15 +46,20 @@ class Classifier(NamedTuple):
         return weights, bias, directions, typical - self.reach * spreads
 
 
-def fit_classifier(matrix: Matrix, labels: Ints) -> Classifier:
-    """For labels of which none is absent."""
-    n_groups = int(labels.max()) + 1
-    most = max(30_000 // n_groups, 100)
-    weights, bias = fit_softmax(matrix, labels, n_groups, most)
-    cells = thinned(labels, most)
+def describe_groups(matrix: Matrix, labels: Ints) -> tuple[Floats, Ints, Floats, Floats]:
+    """The values and labels of the training cells; the groups' means and shrunk covariance."""
+    cells = thinned(labels, _most_per_group(labels))
     values, labels = matrix.take_rows(cells).to_dense(), labels[cells]
     means, covariance = within_groups(values, labels)
     covariance += np.diag(_SHRINKAGE * covariance.diagonal() + variance_floor(covariance, means))
+    return values, labels, means, covariance
+
+
+def fit_classifier(matrix: Matrix, labels: Ints) -> Classifier:
+    """For labels of which none is absent."""
+    n_groups = int(labels.max()) + 1
+    weights, bias = fit_softmax(matrix, labels, n_groups, _most_per_group(labels))
+    values, labels, means, covariance = describe_groups(matrix, labels)
     directions, typical, spreads = _evidence(means, covariance)
     evidence = [values[labels == k] @ directions[:, k] for k in range(n_groups)]
     tenth, median = np.array([np.quantile(own, [0.1, 0.5]) for own in evidence]).T
@@ -95,6 +101,10 @@ def majority(codes: Ints, confidence: Floats, clusters: Ints) -> tuple[Ints, Flo
     return np.where(loose, codes, winners[clusters + 1]), np.where(
         loose, confidence, shares[clusters + 1]
     )
+
+
+def _most_per_group(labels: Ints) -> int:
+    return max(_CELLS // (int(labels.max()) + 1), _FEWEST_PER_GROUP)
 
 
 def _evidence(means: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats]:

@@ -25,7 +25,7 @@ _PER_PAIR, _POOL = 25, 1200  # candidates for each pair of groups, and in all
 # Estimates from more genes need more shrinkage: a ridge per gene of the budget, up to a limit.
 _RIDGE, _MOST_RIDGE = 0.015, 1.0
 # How far a gene's variance in the two groups at hand replaces that in all groups.
-_OWN_VARIANCE = 0.7
+_OWN_VARIANCE = 0.8
 _SWAP_PASSES, _MOST_SWAPPED = 2, 128
 
 
@@ -120,7 +120,8 @@ def _candidates(design: Design, means: Floats, brief: Brief, served: Bools) -> t
     variances = np.maximum(moments.squares / sizes - (moments.sums / sizes) ** 2, 0)
     variances = (variances / design.spreads[usable] ** 2).astype(np.float32)
     variances += 0.1 * variances.mean(axis=0) + 1e-3
-    depth = min(max(_PER_PAIR, 2 * brief.n_genes), len(usable))
+    n_new = brief.n_genes - len(brief.include)
+    depth = min(max(_PER_PAIR, 2 * n_new), len(usable))
     ranks = np.full(len(usable), np.inf)
     for k, own in enumerate(neighbours):
         own = own[own >= 0]
@@ -130,7 +131,7 @@ def _candidates(design: Design, means: Floats, brief: Brief, served: Bools) -> t
                 best = np.argpartition(-side, depth - 1, axis=1)[:, :depth]
                 order = (-np.take_along_axis(side, best, 1)).argsort(axis=1)
                 np.minimum.at(ranks, np.take_along_axis(best, order, 1), np.arange(depth))
-    size = max(min(np.count_nonzero(ranks < _PER_PAIR), _POOL), 4 * brief.n_genes)
+    size = max(min(np.count_nonzero(ranks < _PER_PAIR), _POOL), 4 * n_new)
     best = np.lexsort((-np.abs(scaled).max(axis=0, initial=0), ranks))[:size]
     return np.union1d(usable[best], brief.include), neighbours
 
@@ -157,6 +158,8 @@ class _Separation:
         self._covariance += np.diag(extra)
         #: Two groups' entries add up to the variance of a gene between them, over the pooled one.
         self._shares = (1 - _OWN_VARIANCE + _OWN_VARIANCE * (own + extra) / (pooled + extra)) / 2
+        #: Two groups' entries add up to the distance that chance alone puts between them.
+        self._chance = 1 / design.stats.sizes
 
     def extend(self, genes: list[int], size: int, open_: Bools) -> list[int]:
         """Add the best of the open genes, one by one."""
@@ -170,8 +173,9 @@ class _Separation:
         distances = self._distances(genes, effects).sum(axis=0)
         while len(genes) < size:
             errors = _errors(
-                means, np.maximum(left, 1e-300), self._shares, distances, self._neighbours
-            )
+                means, np.maximum(left, 1e-300), self._shares, self._chance, distances,
+                self._neighbours,
+            )  # fmt: skip
             errors[self._copies[genes].any(axis=0)] += len(means)
             errors[genes] = errors[~open_] = np.inf
             j, n = int(errors.round(10).argmin()), len(genes)
@@ -201,14 +205,14 @@ class _Separation:
     def _distances(self, genes: list[int], effects: Floats) -> Floats:
         """Genes × groups × neighbours: what each gene adds."""
         shares, others = self._shares[:, genes].T, self._neighbours
-        return (effects[:, :, None] - effects[:, others]) ** 2 / (
-            shares[:, :, None] + shares[:, others]
-        )
+        squares = (effects[:, :, None] - effects[:, others]) ** 2
+        squares /= shares[:, :, None] + shares[:, others]
+        return (squares - self._chance[:, None] - self._chance[others]).clip(0)
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _errors(
-    means: Floats, left: Floats, shares: Floats, distances: Floats, neighbours: Ints
+    means: Floats, left: Floats, shares: Floats, chance: Floats, distances: Floats, neighbours: Ints
 ) -> Floats:
     """The groups' summed error if each gene were added."""
     total, odds = np.zeros(len(left)), np.empty(len(left))
@@ -217,9 +221,11 @@ def _errors(
         for place in range(neighbours.shape[1]):
             other, base = neighbours[k, place], 1 + distances[k, place]
             if other >= 0:
+                luck = chance[k] + chance[other]
                 for j in range(len(left)):
                     variance = left[j] * (shares[k, j] + shares[other, j])
-                    odds[j] += variance / (base * variance + (means[k, j] - means[other, j]) ** 2)
+                    square = max((means[k, j] - means[other, j]) ** 2 - luck * variance, 0.0)
+                    odds[j] += variance / (base * variance + square)
         for j in range(len(left)):
             total[j] += odds[j] / (1 + odds[j])
     return total

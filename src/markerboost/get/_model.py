@@ -12,6 +12,7 @@ from .._inputs.scale import measure_scale
 from .._matrix.threads import serial_blas
 from .._solvers.candidates import FEWEST_CELLS
 from .._solvers.classifier import fit_classifier
+from .._solvers.tiebreakers import find_tiebreakers
 
 
 @serial_blas()
@@ -20,6 +21,7 @@ def model(
     *,
     key: str = "markerboost",
     n_genes: int | None = None,
+    tiebreakers: bool = True,
     gene_symbols: str | None = None,
     n_jobs: int | None = None,
 ) -> _results.MarkerModel:
@@ -34,6 +36,10 @@ def model(
         The `key_added` of the fit.
     n_genes
         Use only the first few genes of each signature, or of the panel.
+    tiebreakers
+        Where the signatures leave groups confused, add up to two genes for each of these groups,
+        chosen as by `tl.panel` within the fit's `mask_var` and covariates. They come last in the
+        model's `genes`, and a query may lack them. A panel or `n_genes` is a budget, and gets none.
     gene_symbols
         A column of `var` to name the model's genes by.
     n_jobs
@@ -41,6 +47,8 @@ def model(
     """
     most = None if n_genes is None else options.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)
+    budgeted = most is not None or "panel" in result.stored
+    tiebreakers = options.flag("tiebreakers", tiebreakers) and not budgeted
     result.require_groups("get.model")
     if "panel" in result.stored:
         genes = result.table("panel")["position"].to_numpy()[:most]
@@ -64,8 +72,14 @@ def model(
     if kept.sum() < 2:
         raise ValueError("A model needs two groups of at least two cells.")
     rows = np.flatnonzero(np.append(kept, False)[labels.codes])
-    matrix = expression.matrix.take_rows(rows)
-    classifier = fit_classifier(matrix.take_genes(genes), (kept.cumsum() - 1)[labels.codes[rows]])
+    matrix, codes = expression.matrix.take_rows(rows), (kept.cumsum() - 1)[labels.codes[rows]]
+    if tiebreakers:
+        # No more than the signatures have, so that these alone are always overlap enough.
+        room = min(len(genes), MAX_GENES - len(genes))
+        allowed = request.allowed & ~names.duplicated(keep=False)
+        more = find_tiebreakers(matrix, codes, request.covariates.of(rows), genes, allowed, room)
+        genes = np.append(genes, more)
+    classifier = fit_classifier(matrix.take_genes(genes), codes)
     scale = measure_scale(expression._replace(matrix=matrix), names.tolist())
     groups = [name for name, keep in zip(labels.names, kept, strict=True) if keep]
     return _results.MarkerModel(names[genes].tolist(), groups, scale, classifier)

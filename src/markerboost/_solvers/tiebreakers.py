@@ -1,0 +1,51 @@
+"""A few more genes, for the groups that the signatures leave confused.
+
+A signature sets its group against all the others, so it may lack what parts two close subtypes.
+"""
+
+import numpy as np
+
+from .._matrix import Matrix
+from .._types import Bools, Ints
+from .classifier import describe_groups
+from .covariates import Covariates
+from .panel import Brief, choose_panel
+
+# The squared Mahalanobis distance below which two groups are confused.
+_CONFUSED = 25.0
+_PER_GROUP = 2
+_NOISE_LEVEL = 0.05
+
+
+def find_tiebreakers(
+    matrix: Matrix, labels: Ints, covariates: Covariates, genes: Ints, allowed: Bools, most: int
+) -> Ints:
+    """Up to `most` of the allowed genes, to go with `genes`. No label may be absent."""
+    _, _, means, covariance = describe_groups(matrix.take_genes(genes), labels)
+    gram = means @ np.linalg.solve(covariance, means.T)
+    confused = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram < _CONFUSED
+    np.fill_diagonal(confused, False)
+    groups = confused.any(axis=1)
+    size = min(_PER_GROUP * int(groups.sum()), most)
+    if not size:
+        return genes[:0]
+
+    cells = np.flatnonzero(groups[labels])
+    matrix, labels = matrix.take_rows(cells), labels[cells]
+    brief = Brief(len(genes) + size, genes, allowed, confused)
+    found = choose_panel(matrix, labels, covariates.take_rows(cells), brief).genes[len(genes) :]
+    return found[_differ(matrix.take_genes(found), labels, confused, int(allowed.sum()))]
+
+
+def _differ(matrix: Matrix, labels: Ints, pairs: Bools, n_candidates: int) -> Bools:
+    """Which genes differ within some pair by more than the best of the candidates would by luck."""
+    moments, bar = matrix.moments(labels, len(pairs)), n_candidates * pairs.sum() / _NOISE_LEVEL
+    sizes = moments.sizes.clip(1)[:, None]
+    means = moments.sums / sizes
+    variances = moments.squares / sizes - means**2
+    differ = np.zeros(matrix.shape[1], bool)
+    for k, others in enumerate(pairs):
+        # The larger variance for both: a rare gene has next to none in most groups.
+        errors = np.maximum(variances[k], variances[others]) * (1 / sizes[k] + 1 / sizes[others])
+        differ |= ((means[k] - means[others]) ** 2 > 2 * np.log(bar) * errors).any(axis=0)
+    return differ

@@ -1,13 +1,11 @@
 import argparse
-import logging
 import os
 import platform
-import warnings
 from importlib.metadata import version
 from pathlib import Path
 
 from . import allboost, atlas, corners, gblinear, panels, resampling
-from .common import Report
+from .common import Report, quieten
 
 SECTIONS = {
     **allboost.SECTIONS,
@@ -26,10 +24,9 @@ parser.add_argument(
 )
 arguments = parser.parse_args()
 
-warnings.simplefilter("ignore")
-logging.getLogger("markerboost").setLevel(logging.ERROR)
+quieten()
 versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
 print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
-report = Report()
 for name in arguments.only or SECTIONS:
-    SECTIONS[name](report, arguments.files, arguments.groupby)
+    SECTIONS[name](Report(), arguments.files, arguments.groupby)
+    print()

@@ -1,14 +1,21 @@
 """Inputs, measurement and the table of results."""
 
+import logging
 import signal
 import statistics
 import time
 import tracemalloc
+import warnings
 from functools import lru_cache
 
 import scanpy as sc
 
 import markerboost as mb
+
+
+def quieten():
+    warnings.simplefilter("ignore")
+    logging.getLogger("markerboost").setLevel(logging.ERROR)
 
 
 def log_normalised(adata):
@@ -82,10 +89,12 @@ def seconds(value):
 class Report:
     """A Markdown table, printed as it grows."""
 
-    def __init__(self):
-        print("| Job | markerboost | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    started = False
 
     def row(self, job, ours, beside="", ratio="", target="", met=None):
+        if not self.started:
+            print("| Job | markerboost | Beside | Ratio | Target | Met |\n" + "|---" * 6 + "|")
+            self.started = True
         verdict = "" if met is None else "yes" if met else "**no**"
         print(f"| {job} | {ours} | {beside} | {ratio} | {target} | {verdict} |", flush=True)
 

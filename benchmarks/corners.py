@@ -1,52 +1,119 @@
-"""Shapes and containers that nothing was tuned for."""
+"""Every public call beside its fastest peer, on shapes and containers that nothing was tuned for.
 
-from functools import partial
+For a part of it: `python -m benchmarks.corners --shape csc --shape groups --call "pl.*"`.
+"""
 
-import markerboost as mb
+import argparse
+import fnmatch
+import io
+import sys
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
 
-from .allboost import time_cosg
-from .common import limited, log_normalised, seconds, simulated, timed
+import matplotlib.pyplot as plt
 
+from .calls import CALLS, TABLES, Case
+from .common import quieten
+from .shapes import SHAPES
+from .stopwatch import apart, within
 
-def converted(adata, convert):
-    adata = adata.copy()
-    adata.X = convert(adata.X)
-    return adata
-
-
-def cases():
-    medium = simulated(10_000, 5000, 15)
-    yield "300 cells", simulated(300, 5000, 5), {}
-    yield "33 genes", simulated(20_000, 33, 6, n_markers=2, genes_per_cell=15), {}
-    yield "200,000 features", simulated(3000, 200_000, 10), {}
-    yield "1,000 groups", simulated(20_000, 5000, 1000, n_markers=2), {}
-    yield "Dense float64", converted(medium, lambda x: x.toarray().astype(float)), {}
-    yield "Dense, by column", converted(medium, lambda x: x.toarray(order="F")), {}
-    yield "CSC", converted(medium, lambda x: x.tocsc()), {}
-    yield "Counts", mb.datasets.simulate(10_000, 5000, 15), {}
-    yield (
-        "100 donors as a covariate",
-        simulated(10_000, 5000, 15, n_donors=100),
-        {"covariates": "donor"},
-    )
+LIMIT = 15  # seconds for any call
+# A peer is stopped once it has taken this many seconds, and this many times our time.
+_PATIENCE, _LEAD = 1, 1.5
 
 
-def corners(report, files, groupby):
-    """The peer is COSG, which for counts needs them normalised first, and knows no covariates."""
-    for name, adata, options in cases():
-        mine = timed(partial(mb.tl.allboost, adata, "cell_type", **options), 0.5)
-        theirs = time_cosg(log_normalised(adata.copy()) if name == "Counts" else adata, 0.5)
-        report.speed(f"{name}: `tl.allboost`", mine, "COSG", theirs)
-        others = {
-            "markers_df": partial(mb.get.markers_df, adata),
-            "stability": partial(mb.tl.stability, adata),
-            "evaluate": partial(mb.tl.evaluate, adata),
-            "panel": partial(mb.tl.panel, adata, "cell_type", n_genes=20, **options),
-            "gblinear": partial(mb.tl.gblinear, adata, "cell_type", **options),
-        }
-        took = {call: limited(function, 20) for call, function in others.items()}
-        times = (f"`{call}` {'over ' * over}{seconds(own)}" for call, (own, over) in took.items())
-        report.row(f"{name}: other calls", ", ".join(times))
+def measure(case, names, limit):
+    """Our timing of each call and the best of its peers'. What builds on a failure is left out."""
+    ours, theirs, stored = {}, {}, set()
+
+    def clock(prepare, seconds, native=False):
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            timing = (apart if native else within)(prepare(case), seconds)
+        plt.close("all")
+        return timing
+
+    def ready(name):
+        if name in ours and not ours[name].finished:
+            return False
+        if name not in stored:
+            # On the data themselves: a view would keep the result to itself.
+            shape, case.shape = case.shape, case.shape._replace(view=False)
+            CALLS[name].prepare(case)()
+            case.shape = shape
+            stored.add(name)
+        return True
+
+    for name in names:
+        call = CALLS[name]
+        if not all(map(ready, call.needs)):
+            continue
+        ours[name] = mine = clock(call.prepare, limit)
+        if mine.finished and not case.shape.view:
+            stored.add(name)
+        patience = min(max(_PATIENCE, _LEAD * mine.seconds), limit)
+        for peer in call.peers:
+            known = theirs.get(peer)
+            if known is None or (known.stopped and known.seconds < patience):
+                # One that serves several calls gets longer, which is cheaper than starting again.
+                shared = sum(peer in other.peers for other in CALLS.values()) > 1
+                theirs[peer] = clock(peer.prepare, limit if shared else patience, peer.native)
+        timings = [theirs[peer] for peer in call.peers]
+        best = min(timings, key=lambda own: (not own.finished, own.seconds), default=None)
+        print(f"{case.shape.title}, {name}: {cell(mine, best)}", file=sys.stderr, flush=True)
+        yield name, (mine, best)
 
 
-SECTIONS = {"corners": corners}
+def cell(mine=None, best=None):
+    """Bold where the peer is faster."""
+    if best is None:
+        return "" if mine is None else str(mine)
+    lost = best.finished and (not mine.finished or best.seconds < mine.seconds)
+    return f"**{mine} / {best}**" if lost else f"{mine} / {best}"
+
+
+def growth(usual, tenfold):
+    if not (usual and tenfold and usual[0].finished and tenfold[0].finished):
+        return ""
+    return f"{tenfold[0].seconds / usual[0].seconds:.1f}x"
+
+
+def print_table(title, names, results):
+    def heading(name):
+        peers = " or ".join(peer.name for peer in CALLS[name].peers)
+        return f"`{name}` / {peers}" if peers else f"`{name}`"
+
+    rows = [[title, *map(heading, names)]]
+    for shape, found in results.items():
+        rows.append([SHAPES[shape].title, *(cell(*found.get(name, ())) for name in names)])
+    if {"usual", "tenfold"} <= set(results):
+        pairs = ((results["usual"].get(name), results["tenfold"].get(name)) for name in names)
+        rows.append(["Growth at 10 times the cells", *(growth(*pair) for pair in pairs)])
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    print(lines[0], "|---" * len(rows[0]) + "|", *lines[1:], "", sep="\n")
+
+
+def run(shapes=SHAPES, names=CALLS, limit=LIMIT):
+    plt.switch_backend("agg")
+    results = {}
+    for shape in shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            results[shape] = dict(measure(Case(SHAPES[shape], Path(folder)), names, limit))
+    for title, calls in TABLES.items():
+        if chosen := [name for name in calls if name in names]:
+            print_table(title, chosen, results)
+
+
+SECTIONS = {"corners": lambda report, files, groupby: run()}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Calls: {'; '.join(CALLS)}")
+    parser.add_argument("--shape", action="append", choices=SHAPES, help="repeatable")
+    parser.add_argument("--call", action="append", help="a name or a pattern with *; repeatable")
+    parser.add_argument("--limit", type=float, default=LIMIT, help="seconds for any call")
+    arguments = parser.parse_args()
+    wanted = set()
+    for pattern in arguments.call or ["*"]:
+        wanted.update(fnmatch.filter(CALLS, pattern) or parser.error(f"no call is {pattern!r}"))
+    quieten()
+    run(arguments.shape or SHAPES, [name for name in CALLS if name in wanted], arguments.limit)

@@ -1,0 +1,91 @@
+"""Timing a call that may be too slow to wait for."""
+
+import multiprocessing
+import signal
+import statistics
+import sys
+from threading import RLock
+from typing import NamedTuple
+
+from numba.core import event
+from tqdm import tqdm
+
+from .common import once, seconds
+
+_BUDGET = 0.15  # seconds within which a quick call is repeated
+
+
+class Timing(NamedTuple):
+    seconds: float
+    stopped: bool = False
+    error: str = ""
+
+    @property
+    def finished(self):
+        return not (self.stopped or self.error)
+
+    def __str__(self):
+        if self.error:
+            return self.error
+        # Two digits are all that a few runs can give.
+        return ">" * self.stopped + seconds(float(f"{self.seconds:.2g}"))
+
+
+class _Stop(BaseException):
+    """Not an `Exception`, which the code under test might catch."""
+
+
+def _run(function, limit):
+    """One run, and whether numba compiled or loaded a kernel in it. That extends the limit."""
+    with event.install_recorder("numba:compiler_lock") as recorder:
+        seen = 0
+
+        def stop(*_):
+            nonlocal seen
+            if len(recorder.buffer) == seen and seen % 2 == 0:
+                raise _Stop
+            seen = len(recorder.buffer)
+
+        signal.signal(signal.SIGALRM, stop)
+        signal.setitimer(signal.ITIMER_REAL, limit, limit)
+        try:
+            timing = Timing(once(function))
+        except _Stop:
+            timing = Timing(limit, stopped=True)
+        except (Exception, SystemExit) as error:
+            timing = Timing(0, error=type(error).__name__)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    return timing, bool(recorder.buffer)
+
+
+def within(function, limit):
+    """The median of a few runs. Python can stop a call only between its native routines."""
+    modules = len(sys.modules)
+    timing, compiled = _run(function, limit)
+    if timing.finished and (compiled or len(sys.modules) > modules):
+        timing, _ = _run(function, limit)
+    if not timing.finished:
+        return timing
+    times = [timing.seconds]
+    while sum(times) < _BUDGET and len(times) < 9:
+        times.append(once(function))
+    return Timing(statistics.median_low(times))
+
+
+def apart(function, limit):
+    """The same in a child process, which can be stopped anywhere."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def run():
+        # tqdm's own lock is shared with the parent, and a child that is killed may hold it.
+        tqdm.set_lock(RLock())
+        sender.send(within(function, 2 * limit))
+
+    child = multiprocessing.get_context("fork").Process(target=run)
+    child.start()
+    try:
+        return receiver.recv() if receiver.poll(limit) else Timing(limit, stopped=True)
+    finally:
+        child.kill()
+        child.join()

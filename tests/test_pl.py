@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 from itertools import combinations
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -102,7 +106,8 @@ def test_paths_from_arrays():
     for ax, row, path in zip(figure.axes, beta, history.beta_path, strict=True):
         assert len(ax.lines) == np.count_nonzero(row)
         for line, text in zip(ax.lines, ax.texts, strict=True):
-            assert_allclose(line.get_ydata()[1:], path[:, int(text.get_text()[1:])])
+            drawn = np.interp(np.arange(len(path)) + 1, *line.get_data())
+            assert_allclose(drawn, path[:, int(text.get_text()[1:])])
     assert_legible(figure)
     with pytest.raises(ValueError, match="2 entries for 3 targets"):
         mb.plot_boosting_coefficient_paths(history.beta_path, cluster_labels=["a", "b"])
@@ -293,8 +298,8 @@ def fake_panel(adata, monkeypatch, n_genes):
     genes = genes.assign(symbol="$^$" + genes["names"], accuracy=sizes / 201, macro_f1=sizes / 300)
     scores = pd.MultiIndex.from_product([groups, sizes], names=["group", "n_genes"]).to_frame(False)
     scores["f1"] = np.linspace(0, 1, len(scores))
-    monkeypatch.setattr(mb.get, "panel_df", lambda *_, **__: genes, raising=False)
-    monkeypatch.setattr(mb.get, "panel_scores_df", lambda *_, **__: scores, raising=False)
+    monkeypatch.setattr(mb.get, "panel_df", lambda *_, **__: genes)
+    monkeypatch.setattr(mb.get, "panel_scores_df", lambda *_, **__: scores)
     return genes, scores
 
 
@@ -323,6 +328,39 @@ def test_panel_of_many_groups(monkeypatch):
 def test_panel_without_scores(adata, monkeypatch, n_genes, text):
     fake_panel(adata, monkeypatch, n_genes)[0]["accuracy"] = np.nan
     assert assert_legible(mb.pl.panel(adata, show=False).figure) == [text]
+
+
+def test_too_many_groups_are_refused(adata, monkeypatch):
+    checked(adata)
+    monkeypatch.setattr("markerboost.pl._layout.MAX_PANELS", 4)
+    for plot in [*PER_GROUP, mb.pl.confusion]:
+        with pytest.raises(ValueError, match=r"There are 5 .*the limit is 4"):
+            plot(adata)
+        assert plot(adata, groups=["type_0", "type_3"], show=False)
+    with pytest.raises(ValueError, match="the limit is 4"):
+        mb.plot_boosting_coefficient_paths(np.ones((5, 2, 2)))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_bad_value_in_a_path_is_named(value):
+    cube = np.zeros((2, 3, 9), np.float32)
+    cube[1, 2, 7] = value
+    with pytest.raises(ValueError, match=r"position \[1, 2, 7\]"):
+        mb.plot_boosting_coefficient_paths(cube)
+
+
+def test_plots_import_only_what_they_need():
+    script = """
+import sys, markerboost as mb
+mb.plot_boosting_coefficient_paths([[[1.0]]])
+assert "anndata" not in sys.modules
+import anndata
+mb.pl.paths(anndata.read_h5ad(sys.argv[1]), show=False)
+assert "scanpy" not in sys.modules
+"""
+    stored = Path(__file__).with_name("data") / "results_1.h5ad"
+    command = [sys.executable, "-c", script, stored]
+    assert subprocess.run(command, env=os.environ | {"MPLBACKEND": "agg"}).returncode == 0
 
 
 def test_tiny_coefficients(adata):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ._arrays.stability import StabilityResult, stability_selection
     from ._results.model import MarkerModel, load_model
     from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
-    from .pl._paths import plot_boosting_coefficient_paths
+    from .pl._array_paths import plot_boosting_coefficient_paths
 
 __version__ = "0.1.0"
 
@@ -53,7 +53,7 @@ _HOMES = {
     "MarkerModel": "._results.model",
     "load_model": "._results.model",
     "DivergenceError": "._solvers.linear.descent",
-    "plot_boosting_coefficient_paths": ".pl._paths",
+    "plot_boosting_coefficient_paths": ".pl._array_paths",
 }
 
 

@@ -10,12 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import NullLocator
 
 from .. import _results, get
 from .._inputs import options
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import headings
+from ._groups import panel_headings
 from ._layout import FONT, GREY, INK, LINE, PLAIN, Heading, Margins
 
 _WIDTH, _EMPTY_HEIGHT, _LEGEND_LINE = 1.6, 0.9, 0.19
@@ -45,11 +46,17 @@ def coefficients(
         How many genes of each signature to draw; all by default.
     {panels}
     """
+    panels = panel_headings(adata, key, groups)
     table = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is not None:
         table = table.groupby("group").head(options.whole_number("n_genes", n_genes, least=1))
     bars = table.assign(label=table[gene_symbols or "names"], value=table["coefficient"], full=True)
-    axes = _draw_bars(headings(adata, key, groups), bars, "Coefficient", ncols, ax)
+    axes = _draw_bars(panels, bars, "Coefficient", ncols, ax, _LEGEND_LINE)
+    if len(bars) and ax is None:
+        # The lengths are in no order, which would otherwise look like a mistake.
+        figure = axes[0].figure
+        place = 0.5, 0.08 / (figure.bbox.height / figure.dpi)
+        figure.text(*place, "Most important genes first", ha="center", size=FONT, c=GREY)
     return layout.finish(axes, show)
 
 
@@ -79,6 +86,7 @@ def stability(
     {panels}
     """
     options.whole_number("n_others", n_others, least=0)
+    panels = panel_headings(adata, key, groups)
     table = get.stability_df(adata, groups, key=key, gene_symbols=gene_symbols)
     threshold = float(_results.read(adata, key).stored["stability_params"]["threshold"])
     others = (~table["in_signature"]).groupby(table["group"]).cumsum()
@@ -86,7 +94,6 @@ def stability(
     bars = table.assign(
         label=table[gene_symbols or "names"], value=table["frequency"], full=table["in_signature"]
     )
-    panels = headings(adata, key, groups)
     # The legend is one row, unless the figure is too narrow for that.
     stacked = len(panels) < 3 or ncols in (1, 2)
     footer = 0.05 + _LEGEND_LINE * (3 if stacked else 1)
@@ -116,7 +123,8 @@ def _draw_bars(
 ) -> list[Axes]:  # fmt: skip
     """`bars` has a row per bar: its `group`, `label` and `value`, and whether it is `full`."""
     bars = bars.assign(label=[layout.one_line(label) for label in bars["label"]])
-    tables = [bars[bars["group"] == panel.name] for panel in panels]
+    rows = bars.groupby("group").indices
+    tables = [bars.iloc[rows.get(panel.name, [])] for panel in panels]
     heights = [LINE * (len(own) + 0.4) if len(own) else _EMPTY_HEIGHT for own in tables]
     margins = Margins(left=max(layout.widest(bars["label"]) + 0.2, 0.3))
     # The bars carry the colour; a strip above them would pass for one more.
@@ -145,6 +153,8 @@ def _draw_panel(ax: Axes, bars: pd.DataFrame, colour: Any) -> None:
         ink = "black" if full else GREY
         ax.text(0, y, label, transform=beside, ha="right", va="center", size=FONT, c=ink, **PLAIN)
     low, high = 1.05 * np.array([min(values.min(), 0), max(values.max(), 0)])
-    ax.set(xlim=(low, high if high > low else 1), ylim=(len(values) - 0.3, -0.7), yticks=[])
+    ax.set_xlim(low, high if high > low else 1)
+    ax.set_ylim(len(values) - 0.3, -0.7)
+    ax.yaxis.set_major_locator(NullLocator())
     if low < 0:
         ax.spines["left"].set_position("zero")

@@ -6,12 +6,12 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .. import get
+from .. import _results, get
 from .._inputs import options
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import chosen, result_colours
-from ._layout import CLEAR, FONT, INK, MAX_PANELS, Margins
+from ._layout import CLEAR, FONT, INK, Margins
 
 
 @shared_docs
@@ -37,11 +37,10 @@ def confusion(
         Write numbers of cells in place of percentages.
     {single}
     """
+    layout.check_count(len(_results.read(adata, key).select(groups)), "groups")
     table = get.confusion_df(adata, key=key)
     names = chosen(groups, table.index.tolist())
     n = len(names)
-    if n > MAX_PANELS:
-        raise ValueError(f"There are {n:,} groups; the limit is {MAX_PANELS}. Draw fewer groups.")
     cells = table.loc[names, names].to_numpy()
     percent = 100 * cells / table.loc[names].sum(axis=1).to_numpy().clip(1)[:, None]
     numbers = cells if options.flag("counts", counts) else percent.round().astype(int)

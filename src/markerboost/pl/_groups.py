@@ -9,7 +9,7 @@ from matplotlib.colors import is_color_like
 
 from .. import _results, get
 from .._inputs.cells import as_labels, find_names, label_name, obs_column
-from ._layout import Heading
+from ._layout import Heading, check_count
 
 
 def chosen(groups: Any, names: Sequence[str]) -> list[str]:
@@ -22,6 +22,12 @@ def headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
     reasons = dict(zip(summary["group"], summary["reason"], strict=True))
     colours = result_colours(adata, key, list(reasons))
     return [Heading(name, colours[name], reasons[name]) for name in chosen(groups, list(reasons))]
+
+
+def panel_headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
+    """For a plot with a panel per group. Too many are refused before any table is read."""
+    check_count(len(_results.read(adata, key).select(groups)))
+    return headings(adata, key, groups)
 
 
 def result_colours(adata: AnnData, key: str, names: Sequence[str]) -> dict[str, Any]:
@@ -44,10 +50,12 @@ def group_colours(adata: AnnData, groupby: str | None, names: Sequence[str]) -> 
 
 
 def _default_palette(n: int) -> Sequence[Any]:
-    # scanpy takes seconds to import, which plots of arrays should not pay.
+    cycle = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
+    if len(cycle) >= n:
+        return cycle
+    # scanpy takes a second to import.
     import scanpy as sc
 
-    cycle = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     palettes = sc.pl.palettes
-    choices = [cycle, palettes.default_20, palettes.default_28, palettes.default_102]
+    choices = [palettes.default_20, palettes.default_28, palettes.default_102]
     return next((palette for palette in choices if len(palette) >= n), ["grey"] * n)

@@ -61,19 +61,29 @@ def one_line(name: Any) -> str:
 
 def widest(texts: Iterable[str], size: float = FONT) -> float:
     """In inches."""
-    font = FontProperties(size=size)
-    return max((_inches(text, font) for text in texts), default=0.0)
+    texts, font = list(texts), FontProperties(size=size)
+    # Adding up letters is many times faster than setting each text.
+    widths = {letter: _advance(letter, font) for letter in set().union(*texts)}
+    return 1.08 / 72 * max((sum(map(widths.__getitem__, text)) for text in texts), default=0.0)
 
 
 @lru_cache(maxsize=4096)
-def _inches(text: str, font: FontProperties) -> float:
-    if not text.strip():
-        return 0.0
-    return 1.08 * text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
+def _advance(letter: str, font: FontProperties) -> float:
+    """In points. Between two bars, the blank sides of a letter count too."""
+    within, bars = (
+        text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
+        for text in (f"|{letter}|", "||")
+    )
+    return within - bars
 
 
 def inches_of(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def check_count(n: int, what: str = "panels") -> None:
+    if n > MAX_PANELS:
+        raise ValueError(f"There are {n:,} {what}; the limit is {MAX_PANELS}. Draw fewer groups.")
 
 
 def frame(ax: Axes | None, width: float, height: float, margins: Margins) -> Axes:
@@ -95,8 +105,6 @@ def grid(
 ) -> list[Axes]:  # fmt: skip
     """A titled panel per heading, in rows that line up at the top. `footer` is room below them."""
     n = len(headings)
-    if n > MAX_PANELS:
-        raise ValueError(f"There are {n:,} panels; the limit is {MAX_PANELS}. Draw fewer groups.")
     if ncols is None:
         ncols = n if n <= 4 else math.ceil(n / math.isqrt(n))
     ncols = min(options.whole_number("ncols", ncols, least=1), n)
@@ -176,6 +184,14 @@ def names_above(ax: Axes, places: Any, names: Sequence[str], pad: float, *, upri
         ax.text(x, 1, name, transform=above, **style)
 
 
+class _TicksInView(MaxNLocator):
+    """Ticks are the dearest part of a panel, and matplotlib also makes those that it will hide."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        ticks = np.asarray(super().tick_values(vmin, vmax))
+        return ticks[np.abs(ticks - (vmin + vmax) / 2) <= abs(vmax - vmin) * (0.5 + 1e-9)]
+
+
 def number_axis(axis: Axis, label: str, *, bins: int = 4, integer: bool = False) -> None:
     ax = axis.axes
     axis.set_label_text(label, size=FONT)
@@ -186,11 +202,10 @@ def number_axis(axis: Axis, label: str, *, bins: int = 4, integer: bool = False)
         axis.set_label_coords(0, 0.5, outside(ax, ax.transAxes, -34, 0))
         # A power of ten goes above the label, clear of the title and the ticks.
         axis.get_offset_text().set_x((0.04 - LEFT) / inches_of(ax)[0])
-    axis.set_major_locator(MaxNLocator(bins, integer=integer, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(_TicksInView(bins, integer=integer, steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="x" if axis is ax.xaxis else "y", scilimits=(-3, 4))
     axis.get_offset_text().set_fontsize(FONT)
-    axis.set_tick_params(labelsize=FONT, length=3)
-    ax.grid(visible=False)
+    axis.set_tick_params(labelsize=FONT, length=3, gridOn=False)
     ax.spines[["top", "right"]].set_visible(False)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from .. import get
 from . import _layout as layout
@@ -68,9 +69,9 @@ def panel(
     ]
     shades = [ax.axvspan(x - 0.5, x + 0.5, fc="0.92", lw=0, zorder=0) for x in sizes[given]]
     handles += shades[:1]
-    for group, colour in colours.items():
-        own = scores[scores["group"] == group].sort_values("n_genes")
-        handles += ax.plot(own["n_genes"], own["f1"], c=colour, lw=0.8, **style)
+    f1 = scores.pivot(index="group", columns="n_genes", values="f1").loc[list(colours)]
+    for own, colour in zip(f1.to_numpy(), colours.values(), strict=True):
+        handles.append(ax.add_line(Line2D(f1.columns, own, color=colour, linewidth=0.8, **style)))
     ax.set(xlim=(0.5, len(genes) + 0.5), ylim=(0, 1.02))
     layout.number_axis(ax.xaxis, "Genes in the panel", bins=8, integer=True)
     layout.number_axis(ax.yaxis, "Held-out score (F1 for groups)", bins=6)

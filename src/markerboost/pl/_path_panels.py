@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
 from scipy.optimize import isotonic_regression
 
 from .._inputs import options
@@ -50,22 +51,27 @@ def _draw_lines(ax: Axes, path: Floats, labels: Sequence[str]) -> None:
     colours = [_COLOURS[j % len(_COLOURS)] for j in range(n)]
     margin = 0.04 * np.ptp(path)
     low, high = path.min() - margin, path.max() + margin
-    ax.set(xlim=(0, steps[-1]), ylim=(low, high))
-    ax.set_autoscale_on(False)
-    rest = [np.column_stack([steps, line]) for line in path.T[n:]]
-    ax.add_collection(LineCollection(rest, colors="0.8", linewidths=0.7, zorder=1))
+    ax.set_xlim(0, steps[-1])
+    ax.set_ylim(low, high)
+    # A boosted coefficient rests at most steps, so its corners are few.
+    corners = np.ones(path.shape, bool)
+    corners[1:-1] = np.diff(path, 2, axis=0) != 0
+    lines = [(steps[kept], line[kept]) for line, kept in zip(path.T, corners.T, strict=True)]
+    if rest := list(map(np.column_stack, lines[n:])):
+        grey = LineCollection(rest, colors="0.8", linewidths=0.7, zorder=1)
+        ax.add_collection(grey, autolim=False)
 
     ends = (path[-1, :n] - low) / (high - low)
     places, x = _spread(ends, min(LINE / height, 1 / max(n, 1))), 1 + _LEADER / width
     for j, label in enumerate(labels):
-        ax.plot(steps, path[:, j], color=colours[j], lw=1.3, zorder=3 - j / n)
+        ax.add_line(Line2D(*lines[j], color=colours[j], linewidth=1.3, zorder=3 - j / n))
         ax.text(
             x, places[j], label, transform=ax.transAxes, va="center", size=FONT, c=colours[j],
             **PLAIN,
         )  # fmt: skip
     leaders = [[(1, end), (x - 0.015, place)] for end, place in zip(ends, places, strict=True)]
-    lines = LineCollection(leaders, colors=colours, linewidths=0.5, transform=ax.transAxes)
-    ax.add_collection(lines, autolim=False).set_clip_on(False)
+    thin = LineCollection(leaders, colors=colours, linewidths=0.5, transform=ax.transAxes)
+    ax.add_collection(thin, autolim=False).set_clip_on(False)
 
     layout.number_axis(ax.xaxis, "Step", integer=True)
     layout.number_axis(ax.yaxis, "Coefficient", bins=5)

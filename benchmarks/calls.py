@@ -173,9 +173,15 @@ def scanpy_table(case):
     return lambda: sc.get.rank_genes_groups_df(case.given(adata), None)
 
 
-def scanpy_ranking_plot(case):
+def scanpy_ranking_plot(case, n_genes=20):
     adata = case.ranked
-    return lambda: saved(lambda: sc.pl.rank_genes_groups(case.given(adata), case.drawn, show=False))
+    draw = partial(sc.pl.rank_genes_groups, groups=case.drawn, n_genes=n_genes, show=False)
+    return lambda: saved(lambda: draw(case.given(adata)))
+
+
+def scanpy_long_ranking_plot(case):
+    """With as many names as the mean signature has."""
+    return scanpy_ranking_plot(case, round(mb.get.summary_df(case.adata)["n_genes"].mean()))
 
 
 def dotted(case):
@@ -242,6 +248,7 @@ STABLE, EVALUATED = (*FIT, "tl.stability"), (*FIT, "tl.evaluate")
 T_TEST = Peer("t-test", for_peer(sc.tl.rank_genes_groups, BY, method="t-test"))
 LOGREG = Peer("logreg", for_peer(sc.tl.rank_genes_groups, BY, method="logreg"), native=True)
 RANKING_PLOT = (Peer("scanpy", scanpy_ranking_plot),)
+LONG_PLOT = (Peer("scanpy", scanpy_long_ranking_plot),)
 
 #: The calls of each table.
 TABLES = {
@@ -311,8 +318,8 @@ TABLES = {
     "Plots": {
         "pl.dotplot": Call(plot(mb.pl.dotplot, dotted), (Peer("scanpy", scanpy_dotplot),), FIT),
         "pl.paths": Call(plot(mb.pl.paths), RANKING_PLOT, FIT),
-        "pl.coefficients": Call(plot(mb.pl.coefficients), RANKING_PLOT, FIT),
-        "pl.stability": Call(plot(mb.pl.stability), RANKING_PLOT, STABLE),
+        "pl.coefficients": Call(plot(mb.pl.coefficients), LONG_PLOT, FIT),
+        "pl.stability": Call(plot(mb.pl.stability), LONG_PLOT, STABLE),
         "pl.confusion": Call(plot(mb.pl.confusion), RANKING_PLOT, EVALUATED),
         "pl.panel": Call(plot(mb.pl.panel), RANKING_PLOT, ("tl.panel",)),
         "plot_boosting_coefficient_paths": Call(array_paths, RANKING_PLOT),

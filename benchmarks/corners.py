@@ -5,6 +5,7 @@ For a part of it: `python -m benchmarks.corners --shape csc --shape groups --cal
 
 import argparse
 import fnmatch
+import gc
 import io
 import sys
 import tempfile
@@ -29,7 +30,11 @@ def measure(case, names, limit):
 
     def clock(prepare, seconds, native=False):
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            timing = (apart if native else within)(prepare(case), seconds)
+            function = prepare(case)
+            # A full collection of all that earlier calls left would fall on one run at random.
+            gc.freeze()
+            timing = (apart if native else within)(function, seconds)
+            gc.unfreeze()
         plt.close("all")
         return timing
 
@@ -99,6 +104,7 @@ def run(shapes=SHAPES, names=CALLS, limit=LIMIT):
     for shape in shapes:
         with tempfile.TemporaryDirectory() as folder:
             results[shape] = dict(measure(Case(SHAPES[shape], Path(folder)), names, limit))
+        gc.collect()
     for title, calls in TABLES.items():
         if chosen := [name for name in calls if name in names]:
             print_table(title, chosen, results)

@@ -134,6 +134,14 @@ def test_few_and_many_groups(n_groups):
         assert set(adata.obs["cell_type"]) <= set(assert_legible(plt.gcf()))
 
 
+def test_confusion_of_too_many_groups_for_numbers(monkeypatch):
+    adata = checked(mb.datasets.simulate(1200, 300, 20, n_markers=3), stepno=4)
+    monkeypatch.setattr("markerboost.pl._confusion._MOST_NUMBERED", 10)
+    ax = mb.pl.confusion(adata, show=False)
+    assert not ax.texts
+    assert set(adata.obs["cell_type"]) <= set(assert_legible(ax.figure))
+
+
 def test_all_signatures_empty(adata):
     adata.obs["cell_type"] = np.random.default_rng(0).permutation(adata.obs["cell_type"])
     assert mb.get.markers_df(checked(adata, noise_level=1e-9)).empty
@@ -196,7 +204,11 @@ def test_confusion(adata):
     ax = mb.pl.confusion(checked(adata), groups=groups, counts=True, show=False)
     table = mb.get.confusion_df(adata)
     shares = table.div(table.sum(axis=1), axis=0).loc[groups, groups]
-    assert_allclose(ax.images[0].get_array(), 100 * shares)
+    drawn, squares = np.zeros((2, 2)), ax.collections[0]
+    for path, value in zip(squares.get_paths(), squares.get_array(), strict=True):
+        x, y = path.vertices[:4].mean(axis=0).round().astype(int)
+        drawn[y, x] = value
+    assert_allclose(drawn, 100 * shares)
     assert texts(ax.get_xticklabels()) == texts(ax.get_yticklabels()) == groups
     assert texts(ax.texts) == [str(n) for n in table.loc[groups, groups].to_numpy().flat if n]
 
@@ -322,6 +334,14 @@ def test_panel_of_many_groups(monkeypatch):
     adata = mb.datasets.simulate(1500, 400, 50, n_markers=3)
     fake_panel(adata, monkeypatch, 50)
     assert "type_49" in assert_legible(mb.pl.panel(adata, show=False).figure)
+
+
+def test_panel_of_more_groups_than_colours(monkeypatch):
+    adata = mb.datasets.simulate(1500, 400, 110, n_markers=1)
+    fake_panel(adata, monkeypatch, 5)
+    assert "F1 of a group" in assert_legible(mb.pl.panel(adata, show=False).figure)
+    ax = mb.pl.panel(adata, groups=["type_3", "type_70", "type_105"], show=False)
+    assert len({line.get_color() for line in ax.lines[2:]}) == 3
 
 
 @pytest.mark.parametrize(("n_genes", "text"), [(0, "No genes"), (5, "No held-out scores")])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from .. import _results, get
 from .._inputs import options
@@ -12,6 +13,10 @@ from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import chosen, result_colours
 from ._layout import CLEAR, FONT, INK, Margins
+
+# With more groups, a square has only the inches that its name needs.
+_MOST_NUMBERED, _TIGHT = 100, 0.125
+_SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 
 @shared_docs
@@ -48,10 +53,17 @@ def confusion(
 
     font = FONT - (1 if n <= 20 else 2)
     needed = layout.widest([str(numbers.max())], font)
-    side = max(n * max(needed + 0.02, 0.3 if n <= 20 else 0.2), 1.4)
+    pitch = max(needed + 0.02, 0.3 if n <= 20 else 0.2) if n <= _MOST_NUMBERED else _TIGHT
+    side = max(n * pitch, 1.4)
     room = layout.widest(labels) + 0.5
     ax = layout.frame(ax, side, side, Margins(left=room, right=0.85, below=room))
-    image = ax.imshow(percent, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+    # Most squares are empty, and an image would be resampled to every pixel of the page.
+    rows, columns = np.nonzero(percent)
+    corners = np.column_stack([columns, rows])[:, None] + _SQUARE
+    squares = PolyCollection(list(corners), array=percent[rows, columns], cmap="Blues", lw=0)
+    squares.set_clim(0, 100)
+    ax.add_collection(squares, autolim=False)
+    ax.set(xlim=(-0.5, n - 0.5), ylim=(n - 0.5, -0.5), aspect=1, facecolor=squares.cmap(0.0))
     if min(layout.inches_of(ax)) / n >= needed:
         for y, x in np.argwhere(numbers):
             ink = "white" if percent[y, x] > 55 else INK
@@ -65,7 +77,7 @@ def confusion(
     ax.grid(visible=False)
     height = min(1.4 / side, 1)
     scale = ax.inset_axes((1 + 0.12 / side, 1 - height, 0.1 / side, height))
-    bar = ax.figure.colorbar(image, cax=scale, ticks=[0, 50, 100])
+    bar = ax.figure.colorbar(squares, cax=scale, ticks=[0, 50, 100])
     bar.set_label("Cells of the group (%)", size=FONT)
     scale.tick_params(labelsize=FONT, length=3)
     return layout.finish(ax, show)

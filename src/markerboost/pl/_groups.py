@@ -44,12 +44,12 @@ def group_colours(adata: AnnData, groupby: str | None, names: Sequence[str]) -> 
         by_name = {label_name(name): colour for name, colour in stored.items()}
         stored = [by_name.get(name) for name in known]
     if stored is None or len(stored) < len(known) or not all(map(is_color_like, stored)):
-        stored = _default_palette(len(known))
+        stored = default_palette(len(known))
     colours = dict(zip(known, stored, strict=False))
     return {name: colours.get(name, "grey") for name in names}
 
 
-def _default_palette(n: int) -> Sequence[Any]:
+def default_palette(n: int) -> Sequence[Any]:
     cycle = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if len(cycle) >= n:
         return cycle

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 
 from .. import get
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import chosen, result_colours
+from ._groups import chosen, default_palette, result_colours
 from ._layout import FONT, LINE, Margins
 
 _MOST_NAMED, _MOST_IN_LEGEND, _LEGEND_ROWS = 64, 102, 27
@@ -49,6 +50,9 @@ def panel(
         text = "No held-out scores" if len(genes) else "No genes"
         return layout.finish(layout.note(ax, text), show)
     colours = result_colours(adata, key, chosen(groups, scores["group"].unique().tolist()))
+    if len(colours) > 1 and len(set(map(to_hex, colours.values()))) == 1:
+        # scanpy makes over a hundred groups all grey, and here only colour tells lines apart.
+        colours = dict(zip(colours, default_palette(len(colours)), strict=False))
     sizes, given = np.arange(len(genes)) + 1, genes["included"].to_numpy(bool)
     names = list(map(layout.one_line, genes[gene_symbols or "names"]))
     names = names if len(names) <= _MOST_NAMED else []
@@ -56,6 +60,8 @@ def panel(
     labels = ["Accuracy", "Macro F1", *["Given genes"] * bool(given.any())]
     if len(colours) <= _MOST_IN_LEGEND:
         labels += map(layout.one_line, colours)
+    else:
+        labels.append("F1 of a group")
     ncols = math.ceil(len(labels) / _LEGEND_ROWS)
     margins = Margins(right=0.25 + ncols * (layout.widest(labels) + 0.45))
     margins = margins._replace(above=margins.above + layout.widest(names))

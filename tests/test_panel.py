@@ -7,7 +7,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
-from markerboost._solvers.panel import held_out_predictions
+from markerboost._solvers.resampling.panel_scores import held_out_predictions
 
 
 def genes(adata, n_genes, groupby="cell_type", **options):

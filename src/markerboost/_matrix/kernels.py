@@ -72,11 +72,11 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
             n += np.uint64(value != 0)
     elif len(wanted) > 0:
         for k in range(len(stored)):
-            index = indices[k]
-            columns[n], values[n] = index, stored[k]
-            n += wanted[index]
+            columns[n] = k
+            n += wanted[indices[k]]
         for k in range(np.int64(n)):
-            columns[k] = slots[columns[k]]
+            place = columns[k]
+            columns[k], values[k] = slots[indices[place]], stored[place]
     else:
         for k in range(len(stored)):
             columns[k] = indices[k]

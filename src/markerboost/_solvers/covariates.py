@@ -76,7 +76,8 @@ class Covariates:
 def centred(columns: Floats) -> Floats:
     """Columns minus their means, and exactly zero where a column is constant."""
     shifted = columns - columns[:1]
-    return shifted - shifted.mean(axis=0)
+    shifted -= shifted.mean(axis=0)
+    return shifted
 
 
 def standardised(columns: Floats) -> Floats:

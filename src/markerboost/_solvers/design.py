@@ -13,7 +13,7 @@ from scipy import sparse
 from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
 from .covariates import REDUNDANT, Covariates
-from .sums import Sums, compact, take_sums, well_conditioned
+from .sums import Sums, take_sums, well_conditioned
 
 # The size of one pass's result, which every running block holds a copy of.
 _VALUES_PER_PASS = 2**22
@@ -110,7 +110,7 @@ class Design:
         labels = np.zeros(len(nothing), np.int64) if labels is None else labels
         covariates = covariates or Covariates([], [], nothing)
         values = nothing if values is None else values
-        stats = compact(matrix.moments(labels, int(labels.max()) + 1))
+        stats = matrix.moments(labels, int(labels.max()) + 1)
         matrix = well_conditioned(matrix, stats)
         sums = take_sums(matrix, stats, labels, covariates, values - values[:1])
         return cls(matrix, sums, labels, covariates, values - values[:1], center, values[0])

@@ -1,6 +1,7 @@
 """Samples of the cells of each group, and their means and covariance."""
 
 import numpy as np
+from scipy import sparse
 
 from .._types import Floats, Ints
 
@@ -13,10 +14,16 @@ def thinned(labels: Ints, most: int) -> Ints:
     return np.sort(order[ranks * most // own > (ranks - 1) * most // own])
 
 
+def group_means(values: Floats, labels: Ints) -> Floats:
+    """For labels of which none is absent."""
+    sizes = np.bincount(labels)
+    shares = 1 / sizes[labels], labels, np.arange(len(labels) + 1)
+    return sparse.csc_array(shares, (len(sizes), len(labels))) @ values
+
+
 def within_groups(values: Floats, labels: Ints) -> tuple[Floats, Floats]:
     """The means of the groups, and the mean of their covariances."""
-    sizes = np.bincount(labels)
-    means = np.array([values[labels == k].mean(axis=0) for k in range(len(sizes))])
+    sizes, means = np.bincount(labels), group_means(values, labels)
     residuals = (values - means[labels]) / np.sqrt(sizes * len(sizes))[labels, None]
     return means, residuals.T @ residuals
 

@@ -3,15 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
+from numba import njit
+from scipy.linalg import solve_triangular
 
 from ..._matrix import Matrix
 from ..._matrix.threads import map_threads, progress
 from ..._types import Floats, Ints
 from ..covariates import Covariates
-from ..panel import Brief, Panel, choose_panel, held_out_predictions
+from ..groups import variance_floor, within_groups
+from ..panel import Brief, Panel, choose_panel, panel_sample
 from .splits import Split
 
 _TEST_CELLS = 10_000  # per fold
+_CELLS_AT_ONCE = 256
 
 
 def panel_with_scores(
@@ -30,12 +34,11 @@ def panel_with_scores(
         if len(test) and len(panel.genes):
             test, own = test[:: len(test) // _TEST_CELLS + 1], serial.take_genes(panel.genes)
             calls = held_out_predictions(own.take_rows(train), labels[train], own.take_rows(test))
-            for size in range(brief.n_genes):
-                called = calls[min(size, len(calls) - 1)]
-                for tally, cells in zip(
-                    tallies, (called[called == labels[test]], called, labels[test]), strict=True
-                ):
-                    tally[size] = np.bincount(cells, minlength=n_groups)
+            calls = calls[np.arange(brief.n_genes).clip(max=len(calls) - 1)]
+            codes = calls + n_groups * np.arange(brief.n_genes)[:, None]
+            for tally, counted in zip(tallies, (codes[calls == labels[test]], codes), strict=False):
+                tally.flat = np.bincount(counted.ravel(), minlength=tally.size)
+            tallies[2] = np.bincount(labels[test], minlength=n_groups)
         return panel, tallies
 
     folds = range(-1, len(split.subsets))
@@ -48,3 +51,37 @@ def panel_with_scores(
         right.sum(axis=1) / true.sum(axis=1).clip(1),
         2 * right / (claimed + true).clip(1),
     )
+
+
+def held_out_predictions(train: Matrix, labels: Ints, test: Matrix) -> Ints:
+    """Sizes × cells: the calls of a linear discriminant on the first 1, 2, ... genes."""
+    cells = panel_sample(labels)
+    present, labels = np.unique(labels[cells], return_inverse=True)
+    means, covariance = within_groups(train.take_rows(cells).to_dense(), labels)
+    covariance += np.diag(0.1 * covariance.diagonal() + variance_floor(covariance, means))
+    # Whitening by a triangular factor treats every prefix of the genes as it would alone.
+    factor, centre = np.linalg.cholesky(covariance), means.mean(axis=0)
+    means, values = (
+        np.ascontiguousarray(solve_triangular(factor, (own - centre).T, lower=True))
+        for own in (means, test.to_dense())
+    )
+    return present[_nearest(values, means, 0.5 * np.log(np.bincount(labels)))]
+
+
+@njit(nogil=True, cache=True)
+def _nearest(values: Floats, means: Floats, priors: Floats) -> Ints:
+    """For genes × cells `values` and genes × groups `means`, the best group after each gene."""
+    calls, tops = np.zeros(values.shape, np.int64), np.full(values.shape, -np.inf)
+    scores = np.empty(_CELLS_AT_ONCE)
+    for first in range(0, values.shape[1], _CELLS_AT_ONCE):
+        cells = slice(first, first + _CELLS_AT_ONCE)
+        for k in range(len(priors)):
+            scores[:] = priors[k]
+            for gene in range(len(values)):
+                mean, own = means[gene, k], values[gene, cells]
+                top, call = tops[gene, cells], calls[gene, cells]
+                for i in range(len(own)):
+                    scores[i] += mean * (own[i] - mean / 2)
+                    call[i] = k if scores[i] > top[i] else call[i]
+                    top[i] = max(top[i], scores[i])
+    return calls

@@ -103,7 +103,7 @@ def test_optimum(layout, objective, n_outputs, reg_lambda):
 
 @pytest.mark.parametrize(("objective", "n_outputs"), CASES)
 def test_order_of_genes_and_threads(objective, n_outputs, monkeypatch):
-    monkeypatch.setattr("markerboost._solvers.linear.descent._SERIAL", 0)
+    monkeypatch.setattr("markerboost._solvers.linear.layout._SERIAL", 0)
     x, y = problem(objective, n_outputs, p=300)
     options = {"objective": objective, "alpha": 0.01, "reg_lambda": 0.001}
     order = np.random.default_rng(0).permutation(300)

@@ -1,5 +1,6 @@
 """Penalised generalised linear models by coordinate descent.
 
-`objectives` defines the losses, `sweep` one round of updates, and `descent` how rounds follow
-each other. `optimum` and `path` decide which genes the rounds run over.
+`objectives` defines the losses, `sweep` one round of updates on the parameters of a `layout`, and
+`descent` how rounds follow each other. `optimum`, and `path` with its `pool`, decide which genes
+the rounds run over.
 """

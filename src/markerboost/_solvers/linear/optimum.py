@@ -9,6 +9,7 @@ from ..._matrix import Matrix
 from ..._types import Bools, Floats
 from ..design import Design
 from .descent import Descent, Penalty
+from .layout import Layout
 from .objectives import Loss
 
 # Genes that an output may gain from one check, unless it has more than that already.
@@ -28,13 +29,14 @@ def published_rounds(
     total_weight: float,
 ) -> Fit:  # fmt: skip
     n_outputs, n_genes = len(loss.y), matrix.shape[1]
-    descent = Descent(loss, matrix.to_csc(), np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
+    layout = Layout(matrix.to_csc(), np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
+    descent = Descent(loss, layout)
     # The published floor on the curvature is for weights that do not sum to 1.
     found = descent.run_published(
         descent.penalty(alpha, reg_lambda), n_rounds, eta, 1e-5 / total_weight
     )
     table = np.zeros((n_outputs, n_genes + 1))
-    descent.unpack(found, table)
+    layout.unpack(found, table)
     return Fit(table[:, :-1], table[:, -1], descent.history, np.nan)
 
 
@@ -57,14 +59,15 @@ def optimum(
         if len(new):
             columns = sparse.hstack([columns, design.to_csc(new)], format="csc")
             held = np.append(held, new)
-        descent, places = Descent(loss, columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
+        layout, places = Layout(columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
+        descent = Descent(loss, layout)
         own = table[:, places]
         found, converged = descent.minimise(
-            descent.pack(own), descent.penalty(alpha, reg_lambda),
-            slack * descent.pack(tolerances[:, places]), design.centres[held], design.spreads[held],
+            layout.pack(own), descent.penalty(alpha, reg_lambda),
+            slack * layout.pack(tolerances[:, places]), design.centres[held], design.spreads[held],
             max_rounds - len(history),
         )  # fmt: skip
-        descent.unpack(found, own)
+        layout.unpack(found, own)
         table[:, places] = own
         history += descent.history
         if alpha == 0 and converged:

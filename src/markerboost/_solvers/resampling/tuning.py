@@ -63,20 +63,28 @@ def choose_alpha(problem: Problem, split: Split, settings: linear.Settings) -> l
         problem, design, targets, settings._replace(alpha=None, n_genes=1)
     ).first_alpha
 
+    # Folds × penalties. A longer range goes on from where the last one ended.
+    table = np.empty((len(split.subsets), 0))
+
     def errors(n_steps: int) -> Floats:
-        own = settings._replace(alpha=first * linear.RATIO**n_steps, first_alpha=first)
+        nonlocal table
+        done = max(table.shape[1] - 1, 0)
+        own = settings._replace(
+            first_alpha=first * linear.RATIO**done, alpha=first * linear.RATIO**n_steps
+        )
+        stages = np.arange(bool(done), n_steps - done + 1)
 
         def of_fold(k: int, train: Subset | None) -> Floats:
             test = blocks.subset(~split.subsets[k])
             if train is None or test is None:
-                return np.full(n_steps + 1, np.nan)
+                return np.full(len(stages), np.nan)
             run = linear.follow_path(problem, train.design, train.targets, own)
             loss = linear.balanced_loss(own.objective, test.design.labels, problem.groups)
-            losses = np.array(run.held_out_losses(test.design, loss))
-            return losses[np.minimum(np.arange(n_steps + 1), len(losses) - 1)]
+            return np.take(run.held_out_losses(test.design, loss), stages, mode="clip")
 
         folds = blocks.map(of_fold, split.subsets)
-        return np.array(list(progress(folds, len(split.subsets), "Folds")))[:, None]
+        table = np.hstack([table, list(progress(folds, len(table), "Folds"))])
+        return table[:, None]
 
     [stop] = _extend(errors, _PENALTIES, "penalties")
     return [stop._replace(value=first * linear.RATIO**stop.value)] * len(targets)

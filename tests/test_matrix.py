@@ -40,6 +40,21 @@ def test_reductions(container, normalise):
                 assert_allclose(gram, dense[:, own].T @ dense[:, own])
 
 
+@pytest.mark.usefixtures("small_blocks")
+def test_one_pass_serves_all_parts(container, monkeypatch):
+    x, parts, read = factor_data(0)[0], np.arange(240) % 7 - 1, []
+    matrix = take_matrix(container(x), "X", 2).matrix
+    plain = matrix.source.read
+    monkeypatch.setattr(
+        matrix.source, "read", lambda rows, genes: read.append(rows) or plain(rows, genes)
+    )
+    sums = matrix.per_part(parts, lambda own, cells: own.products(cells[:, None]), np.add, 1)
+    for k in range(6):
+        assert_allclose(sums[k][0], np.flatnonzero(parts == k) @ x[parts == k])
+    assert matrix.source.any_order or sum(rows[-1] - rows[0] for rows in read) < 240
+    assert_array_equal(matrix.at_hand().to_dense(), x)
+
+
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f4", ">f8"])
 def test_any_real_dtype(dtype):
     x, y = factor_data(1)

@@ -11,8 +11,10 @@ from scipy import sparse
 from sklearn import metrics
 
 import markerboost as mb
-from markerboost._solvers.resampling.evaluation import score
+from markerboost._solvers.resampling.evaluation import score, tally
+from markerboost._solvers.resampling.rare import rare_genes
 from markerboost._solvers.resampling.splits import folds, half_samples
+from markerboost.tl import _evaluate
 
 TOOLS = pytest.mark.parametrize("tool", [mb.tl.allboost, mb.tl.gblinear])
 
@@ -146,6 +148,33 @@ class TestStability:
         assert table["frequency"].to_dict() == (plain.size() / 4).to_dict()
         assert_allclose(table["coefficient_mean"], plain.mean(), atol=1e-3)
 
+    @pytest.mark.parametrize("direction", ["up", "down", "both"])
+    @pytest.mark.parametrize("sample_key", [None, "donor"])
+    def test_leaving_out_rare_genes_changes_nothing(self, direction, sample_key, monkeypatch):
+        data = mb.datasets.simulate(600, 4000, 4, genes_per_cell=150, n_donors=6)
+        mb.tl.allboost(data, "cell_type", direction=direction, mandatory_genes=["gene_3999"])
+        seen = []
+        monkeypatch.setattr(
+            "markerboost._solvers.resampling.stability.rare_genes",
+            lambda *given: None if seen else seen.append(rare_genes(*given)) or seen[0],
+        )
+        short, full = (mb.tl.stability(data, sample_key=sample_key, copy=True) for _ in range(2))
+        assert len(seen[0].kept) < 2000
+        for reader in (mb.get.stability_df, mb.get.summary_df):
+            pd.testing.assert_frame_equal(reader(short), reader(full))
+
+    @pytest.mark.parametrize("n_bytes", [10**4, 6 * 10**5])
+    @pytest.mark.usefixtures("small_blocks")
+    def test_blocks_share_their_passes(self, adata, n_bytes, monkeypatch):
+        adata.X = adata.X.toarray()
+        adata.X[:, 5] += 1e4
+        mb.tl.allboost(adata, "cell_type", covariates="donor", normalize=False)
+        expected = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
+        monkeypatch.setattr("markerboost._matrix.matrix._MOST_BYTES", n_bytes)
+        adata.X = sparse.csc_matrix(adata.X)
+        mb.tl.stability(adata, n_subsamples=6)
+        pd.testing.assert_frame_equal(mb.get.stability_df(adata), expected)
+
     def test_tables(self, adata):
         mb.tl.allboost(adata, "cell_type")
         mb.tl.stability(adata, n_subsamples=20)
@@ -254,7 +283,7 @@ class TestEvaluate:
     def test_scores_are_scikit_learns(self):
         labels = random().integers(4, size=300)
         values = (random(1).normal(size=(300, 4)) + np.eye(4)[labels]).round(1)
-        ours, predicted = score(labels, values, labels * 0), values.argmax(axis=1)
+        ours, predicted = score(tally(labels, values)), values.argmax(axis=1)
         assert_allclose(
             ours[:3], metrics.precision_recall_fscore_support(labels, predicted, average=None)[:3]
         )
@@ -298,6 +327,30 @@ class TestEvaluate:
         tool(data, "group", noise_level=None)
         mb.tl.evaluate(data)
         assert_allclose(mb.get.summary_df(data)[["f1", "auroc"]], 0.5, atol=0.12)
+
+    @pytest.mark.parametrize(
+        ("tool", "stop"), [(mb.tl.allboost, "stepno"), (mb.tl.gblinear, "alpha")]
+    )
+    def test_each_fold_stops_by_its_training_cells(self, adata, tool, stop, monkeypatch):
+        tool(adata, "cell_type", **{stop: "cv"})
+        chosen, scores = [], _evaluate.held_out_scores
+        monkeypatch.setattr(
+            _evaluate, "held_out_scores", lambda *given: chosen.append(given[-1]) or scores(*given)
+        )
+        mb.tl.evaluate(adata, n_folds=2)
+        generator = random()
+        for fold, train in enumerate(folds(codes(adata), None, 2, generator).blocks != [[0], [1]]):
+            plain = tool(adata[train], "cell_type", copy=True, rng=generator, **{stop: "cv"})
+            assert_array_equal(chosen[0][fold], plain.varm["markerboost"].any(axis=1))
+
+    def test_many_groups_score_as_with_every_weight(self, monkeypatch):
+        data = mb.datasets.simulate(4000, 600, 100, n_markers=3, genes_per_cell=150)
+        mb.tl.allboost(data, "cell_type")
+        few = mb.get.summary_df(mb.tl.evaluate(data, n_folds=2, copy=True))
+        monkeypatch.setattr("markerboost._solvers.linear.softmax._MANY_GROUPS", 100)
+        every = mb.get.summary_df(mb.tl.evaluate(data, n_folds=2, copy=True))
+        assert not few.equals(every)
+        assert few["f1"].mean() > every["f1"].mean() - 0.01
 
 
 class TestCrossValidation:

@@ -26,6 +26,17 @@ class Moments(NamedTuple):
     lows: Floats
     highs: Floats
 
+    def add(self, other: "Moments", labels: Ints | None = None) -> None:
+        """Take in other cells, in place. `labels` are those of their rows, if some are missing."""
+        for own, more in zip(self[:4], other[:4], strict=True):
+            if labels is None:
+                own += more
+            else:
+                for label, row in zip(labels.tolist(), more, strict=True):
+                    own[label] += row
+        np.minimum(self.lows, other.lows, out=self.lows)
+        np.maximum(self.highs, other.highs, out=self.highs)
+
 
 def run(
     function: Callable[..., Any], columns: dict[str, Array], stored: Stored, scales: Floats,
@@ -49,13 +60,7 @@ def add_moments(
 ) -> tuple[Ints, Moments]:
     """The sum, with a row for every label."""
     total, (present, part) = for_all_labels(n_labels, *first), second
-    total.sizes[present] += part.sizes
-    for row, label in enumerate(present):
-        total.sums[label] += part.sums[row]
-        total.squares[label] += part.squares[row]
-        total.counts[label] += part.counts[row]
-    np.minimum(total.lows, part.lows, out=total.lows)
-    np.maximum(total.highs, part.highs, out=total.highs)
+    total.add(part, None if len(present) == n_labels else present)
     return np.arange(n_labels), total
 
 

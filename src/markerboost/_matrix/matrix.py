@@ -1,6 +1,7 @@
 """A cells × genes matrix as solvers see it. Each method that returns numbers is one pass."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -13,11 +14,15 @@ from .._types import Array, Floats, Ints
 from . import blocks, kernels
 from .blocks import Moments
 from .lanes import padded
+from .memory import in_memory
 from .sources import Job, Source, Task
+from .threads import map_threads
 
 R = TypeVar("R")
 
 _OFF = np.empty(0)
+# The most that `at_hand` copies, and that one block of a `per_part` pass hands on.
+_MOST_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,43 @@ class Matrix:
     def log_normalised(self, target_sum: float, totals: Floats) -> Self:
         """`log1p` of the values, after scaling each row of the source from its total to this."""
         return replace(self, scales=target_sum / np.where(totals > 0, totals, 1.0))
+
+    def at_hand(self) -> "Matrix":
+        """For many passes over scattered rows: a copy if those are costly, and it is small."""
+        (n_cells, n_genes), stored = self.shape, self.source.size or np.inf
+        # A dense source may well be mostly zeros, so it is worth a try.
+        hopeless = 12 * n_cells * n_genes > _MOST_BYTES and 4 * stored > _MOST_BYTES
+        if self.source.any_order or not n_genes or hopeless:
+            return self
+        parts, size = [], 0
+        for part in self.map_csr(lambda rows: rows.copy()):
+            parts.append(part)
+            if (size := size + 12 * part.nnz) > _MOST_BYTES:
+                return self
+        return Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), self.n_jobs)
+
+    def per_part(
+        self, parts: Ints, function: Callable[["Matrix", Ints], R], add: Callable[[R, R], R],
+        size: int,
+    ) -> dict[int, R]:  # fmt: skip
+        """`function(rows, their places)` for the cells of each part from 0 up, in few passes.
+
+        It may get a part in pieces, whose results `add` combines in place. A result takes about
+        `size` bytes. Like a `Task`, the function must not hold the matrix.
+        """
+        names = np.unique(parts[parts >= 0]).tolist()
+        if self.source.any_order:
+            serial, cells = replace(self, n_jobs=1), [np.flatnonzero(parts == k) for k in names]
+            results = map_threads(
+                lambda own: function(serial.take_rows(own), own), cells, self.n_jobs
+            )
+            return dict(zip(names, results, strict=True))
+        totals: dict[int, R] = {}
+        task, step = partial(_of_parts, function), max(_MOST_BYTES // max(size, 1), 1)
+        for first in range(0, len(names), step):
+            own = np.flatnonzero(np.isin(parts, names[first : first + step]))
+            totals |= self.take_rows(own)._reduce(task, partial(_add_parts, add), parts[own], own)
+        return totals
 
     def row_summaries(self) -> Floats:
         """Cells × (total, lowest, highest, how far from whole); the range is taken to hold zero."""
@@ -113,6 +155,9 @@ class Matrix:
 
     def times(self, weights: Floats) -> Floats:
         """`X @ weights`, for genes × k weights."""
+        if np.count_nonzero(weights) < weights.size / 16:
+            few = sparse.csr_array(weights)
+            return np.concatenate(list(self.map_csr(lambda rows: (rows @ few).toarray())))
         return np.concatenate(list(self.map_csr(lambda rows: rows @ weights)))
 
     def to_dense(self) -> Floats:
@@ -183,3 +228,18 @@ class Matrix:
             scales = _OFF if self.scales is None else self.scales[own]
             jobs.append(Job(own, (scales, *(array[start:stop] for array in per_cell))))
         return jobs
+
+
+def _of_parts(
+    function: Callable[[Matrix, Ints], R], block: kernels.Block, parts: Ints, cells: Ints
+) -> dict[int, R]:
+    piece = Matrix.whole(blocks.with_csr(in_memory, block), 1)
+    rows = {k: np.flatnonzero(parts == k) for k in np.unique(parts).tolist()}
+    return {k: function(piece.take_rows(own), cells[own]) for k, own in rows.items()}
+
+
+def _add_parts(add: Callable[[R, R], R], totals: dict[int, R], more: dict[int, R]) -> dict[int, R]:
+    # A copy, since `add` will change it and a task on a cluster may run twice.
+    return totals | {
+        k: add(totals[k], own) if k in totals else deepcopy(own) for k, own in more.items()
+    }

@@ -1,6 +1,8 @@
 """The sums over cells that a fit starts from. They add up, so a subsample costs no pass."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -43,25 +45,20 @@ def take_sums(
 
 
 def add_sums(parts: Sequence[Sums]) -> Sums:
-    stats = shifted = _add_moments([part.stats for part in parts])
-    if parts[0].shifted is not parts[0].stats:
-        shifted = _add_moments([part.shifted for part in parts])
-    levels = [_add_moments(own) for own in zip(*(part.levels for part in parts), strict=True)]
-    return Sums(
-        stats, shifted, levels, sum(part.products for part in parts[1:]) + parts[0].products
-    )
+    return reduce(add_to_sums, parts[1:], deepcopy(parts[0]))
+
+
+def add_to_sums(total: Sums, part: Sums) -> Sums:
+    """In place."""
+    total.stats.add(part.stats)
+    if total.shifted is not total.stats:
+        total.shifted.add(part.shifted)
+    for own, more in zip(total.levels, part.levels, strict=True):
+        own.add(more)
+    np.add(total.products, part.products, out=total.products)
+    return total
 
 
 def compact(moments: Moments) -> Moments:
     """With the squares summed over the labels, which is all that a fit needs of them."""
     return moments._replace(squares=moments.squares.sum(axis=0, keepdims=True))
-
-
-def _add_moments(parts: Sequence[Moments]) -> Moments:
-    total = Moments(*(field.copy() for field in parts[0]))
-    for part in parts[1:]:
-        for combine, own, other in zip(
-            [np.add] * 4 + [np.minimum, np.maximum], total, part, strict=True
-        ):
-            combine(own, other, out=own)
-    return total

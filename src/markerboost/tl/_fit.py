@@ -22,17 +22,22 @@ from .._solvers.resampling import tuning
 from .._solvers.resampling.refit import Method
 from .._solvers.resampling.splits import Split, folds
 from .._solvers.signatures import Problem, Signature, find_signatures
+from .._types import Ints
 
 _CV_FOLDS = 5
+_ANY_STOP = 1  # stands in for a value that cross-validation has yet to choose
+
+
+Tuner = Callable[[Problem, Split], list[tuning.Stop]]
 
 
 class Plan(NamedTuple):
     request: Request
     filters: Filters
     method: Method
-    tune: Callable[[Problem, Split], list[tuning.Stop]] | None
+    tune: Tuner | None  # if cross-validation says where to stop
     params: dict[str, Any]
-    stops: dict[int, float]  # by target, once tuned
+    stops: Mapping[int, float] = {}  # by target, once tuned
 
     def problems(self) -> Iterator[tuple[list[int], Problem]]:
         for targets, problem in self.request.problems(self.filters):
@@ -40,41 +45,69 @@ class Plan(NamedTuple):
                 problem = replace(problem, stops=[self.stops[t] for t in targets])
             yield targets, problem
 
+    def tuned(self, strata: Ints, random: np.random.Generator) -> dict[int, tuning.Stop]:
+        """Where each target should stop, going by the cells whose stratum is not -1."""
+        stops: dict[int, tuning.Stop] = {}
+        if self.tune is not None:
+            split = folds(strata, None, _CV_FOLDS, random)
+            for targets, problem in self.request.problems(self.filters):
+                stops.update(zip(targets, self.tune(problem, split.within(problem)), strict=True))
+        return stops
+
 
 def make_plan(adata: AnnData, arguments: Mapping[str, Any]) -> Plan:
     """`arguments` are those of a fitting function, and its `method`."""
     filters = take_filters(*(arguments[k] for k in ("direction", "min_fraction", "noise_level")))
-    params = {name: arguments[name] for name in ("method", "direction")} | filters._asdict()
-    del params["sign"]
-    stop = "stepno" if arguments["method"] == "allboost" else "alpha"
-    cv = isinstance(arguments[stop], str) and options.one_of(stop, arguments[stop], ["cv"])
-    if cv and arguments["n_genes"] is not None:
-        raise ValueError(f'Pass either n_genes or {stop}="cv", not both.')
-    # Cross-validation fills in the value; until then any valid one serves.
-    value, tune = 1 if cv else arguments[stop], None
+    plan = _PLANNERS[arguments["method"]](adata, arguments, filters)
+    shared = {
+        "method": arguments["method"],
+        "direction": arguments["direction"],
+        "min_fraction": filters.min_fraction,
+        "noise_level": filters.noise_level,
+    }
+    return plan._replace(params=plan.request.params | shared | plan.params)
 
-    if arguments["method"] == "allboost":
-        names = ["nu", "csf", "independent", "n_genes"]
-        nu, csf, independent, n_genes = (arguments[name] for name in names)
-        boosting = take_settings(value, nu, csf, independent, filters.sign, n_genes)
-        # `tl.evaluate` needs every group's signature, and so every group's stopping point.
-        fit_all = bool(arguments.get("fit_all") or cv or not independent)
-        request = take_request(adata, arguments, fit_all=fit_all)
-        method = Method(partial(boosting_solver, boosting, len(request.allowed)), needs_grams=True)
-        params |= {name: getattr(boosting, name) for name in names} | {"stepno": value}
-        tune = partial(tuning.choose_steps, settings=boosting)
-    else:
-        linear = take_path_settings(
-            arguments["objective"], value, arguments["n_genes"], arguments["reg_lambda"]
-        )
-        request = take_request(adata, arguments, fit_all=True)
-        method = Method(partial(linear_solver, linear), needs_grams=False)
-        params |= {
-            name: getattr(linear, name) for name in ("objective", "alpha", "n_genes", "reg_lambda")
-        }
-        tune = partial(tuning.choose_alpha, settings=linear)
-    params |= {stop: "cv"} if cv else {}
-    return Plan(request, filters, method, tune if cv else None, request.params | params, {})
+
+def _plan_boosting(adata: AnnData, arguments: Mapping[str, Any], filters: Filters) -> Plan:
+    cv, names = _asks_for_cv(arguments, "stepno"), ("nu", "csf", "independent", "n_genes")
+    nu, csf, independent, n_genes = (arguments[name] for name in names)
+    stepno = _ANY_STOP if cv else arguments["stepno"]
+    settings = take_settings(stepno, nu, csf, independent, filters.sign, n_genes)
+    fit_all = bool(arguments.get("fit_all") or cv or not independent)
+    request = take_request(adata, arguments, fit_all=fit_all)
+    new_solver = partial(boosting_solver, settings, len(request.allowed))
+    return Plan(
+        request,
+        filters,
+        Method(new_solver, needs_grams=True, carries_state=not independent),
+        partial(tuning.choose_steps, settings=settings) if cv else None,
+        {name: getattr(settings, name) for name in names} | {"stepno": arguments["stepno"]},
+    )
+
+
+def _plan_linear(adata: AnnData, arguments: Mapping[str, Any], filters: Filters) -> Plan:
+    cv, names = _asks_for_cv(arguments, "alpha"), ("objective", "alpha", "n_genes", "reg_lambda")
+    objective, alpha, n_genes, reg_lambda = (arguments[name] for name in names)
+    settings = take_path_settings(objective, _ANY_STOP if cv else alpha, n_genes, reg_lambda)
+    return Plan(
+        take_request(adata, arguments, fit_all=True),
+        filters,
+        Method(partial(linear_solver, settings), needs_grams=False),
+        partial(tuning.choose_alpha, settings=settings) if cv else None,
+        {name: getattr(settings, name) for name in names} | ({"alpha": "cv"} if cv else {}),
+    )
+
+
+_PLANNERS = {"allboost": _plan_boosting, "gblinear": _plan_linear}
+
+
+def _asks_for_cv(arguments: Mapping[str, Any], name: str) -> bool:
+    if not isinstance(arguments[name], str):
+        return False
+    options.one_of(name, arguments[name], ["cv"])
+    if arguments["n_genes"] is not None:
+        raise ValueError(f'Pass either n_genes or {name}="cv", not both.')
+    return True
 
 
 def stored_plan(
@@ -101,8 +134,15 @@ def fit_and_store(method: str, arguments: Mapping[str, Any]) -> AnnData | None:
     _results.check_key(adata, key)
     copy = options.flag("copy", arguments["copy"])
     plan = make_plan(adata, {**arguments, "method": method})
+    notes: dict[int, str] = {}
     try:
-        signatures = _signatures(plan, arguments["rng"])
+        if plan.tune is not None:
+            tuned = plan.tuned(
+                plan.request.targets.strata(), np.random.default_rng(arguments["rng"])
+            )
+            plan = plan._replace(stops={t: stop.value for t, stop in tuned.items()})
+            notes = {t: stop.note for t, stop in tuned.items()}
+        signatures = _signatures(plan, notes)
     except CollinearError as error:
         names = options.listing(plan.request.expression.var.index[error.genes])
         raise ValueError(
@@ -110,7 +150,7 @@ def fit_and_store(method: str, arguments: Mapping[str, Any]) -> AnnData | None:
         ) from None
     tables = _results.tabulate(plan.request, signatures)
     adata = copied(adata) if copy else adata
-    _results.write(adata, key, plan.request, plan.params, tables, plan.stops)
+    _results.write(adata, key, plan.request, plan.params, tables, dict(plan.stops))
     return adata if copy else None
 
 
@@ -118,14 +158,8 @@ def copied(adata: AnnData) -> AnnData:
     return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
 
 
-def _signatures(plan: Plan, rng: Any) -> dict[int, Signature]:
-    notes = {}
-    if plan.tune is not None:
-        targets = plan.request.targets
-        split = folds(targets.strata(), None, _CV_FOLDS, np.random.default_rng(rng))
-        for own, problem in plan.request.problems(plan.filters):
-            for t, stop in zip(own, plan.tune(problem, split.within(problem)), strict=True):
-                plan.stops[t], notes[t] = stop
+def _signatures(plan: Plan, notes: Mapping[int, str]) -> dict[int, Signature]:
+    """`notes` are what cross-validation had to say of each target."""
     signatures, solver = {}, plan.method.new_solver()
     for own, problem in plan.problems():
         for t, found in zip(own, find_signatures(problem, solver), strict=True):

@@ -98,9 +98,9 @@ class Layout:
 
 def _task(first: int, mask: Bools, lengths: Ints, costs: Floats) -> _Task:
     """Outputs share a run where they mostly share their features."""
-    union, outputs, width = mask.any(axis=0), slice(first, first + len(mask)), 1
-    if _LANES_COST * (union @ lengths) < (mask @ costs).sum():
-        mask, width = union[None], LANES
+    union, outputs, width = mask.max(axis=0, keepdims=True), slice(first, first + len(mask)), 1
+    if _LANES_COST * (union @ lengths).sum() < (mask @ costs).sum():
+        mask, width = union, LANES
     features = [np.append(-1, np.flatnonzero(row)) for row in mask]
     return _Task(outputs, Runs(np.concatenate(features), bounds([*map(len, features)])), width)
 

@@ -41,16 +41,21 @@ def published_rounds(
 
 
 def optimum(
-    design: Design, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
-) -> Fit:
-    """Solve on a working set, check all genes in one pass, admit the worst, and repeat."""
+    design: Design, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int,
+    opened: Bools | None = None,
+) -> Fit:  # fmt: skip
+    """Solve on a working set, check all genes in one pass, admit the worst, and repeat.
+
+    `opened` (outputs × genes) says which weights the model has, if not all.
+    """
     matrix = design.matrix
     (n_cells, n_genes), n_outputs = matrix.shape, len(loss.y)
     tolerances = _tolerances(design, loss, alpha, tol)
     held, columns = np.empty(0, np.int64), sparse.csc_array((n_cells, 0))
     table = np.zeros((n_outputs, n_genes + 1))
+    usable = design.usable & (np.ones((n_outputs, 1), bool) if opened is None else opened)
     # Without an L1 penalty every gene ends up in the model.
-    mask = np.tile(design.usable & (alpha == 0), (n_outputs, 1))
+    mask = usable & (alpha == 0)
     history: list[float] = []
     slack = 1.0 if alpha == 0 else 1e3
 
@@ -77,9 +82,9 @@ def optimum(
         weights, bias_slopes = table[:, :-1], descent.gradient.sum(axis=1)
         slopes = design.matrix.products(descent.gradient.T)
         # What is left of the bias's gradient is no merit of a gene.
-        nearness = np.abs(slopes - np.outer(bias_slopes, design.centres)) * design.usable
+        nearness = np.abs(slopes - np.outer(bias_slopes, design.centres)) * usable
         everywhere = Penalty(*(np.broadcast_to(v, weights.shape) for v in (alpha, reg_lambda, 0.0)))
-        misses = everywhere.violations(weights, slopes) * design.usable / tolerances[:, :-1]
+        misses = everywhere.violations(weights, slopes) * usable / tolerances[:, :-1]
         worst = float(max(misses.max(), (np.abs(bias_slopes) / tolerances[:, -1]).max()))
         if worst <= 1 or not converged:
             break
@@ -97,9 +102,12 @@ def optimum(
 
 def _tolerances(design: Design, loss: Loss, alpha: float, tol: float) -> Floats:
     """Outputs × (genes, then the bias) violations that count as none."""
-    y, spreads = loss.y.astype(np.float64), design.spreads
-    sizes = np.sqrt((y - (y @ loss.weights)[:, None]) ** 2 @ loss.weights)
-    sizes = np.where(sizes > 1e-12 * np.abs(y).max(axis=1), sizes, 1.0)
+    weights, spreads = loss.weights, design.spreads
+    rows = (row.astype(np.float64) for row in loss.y)
+    squares, highest = np.transpose(
+        [((y - y @ weights) ** 2 @ weights, abs(y).max()) for y in rows]
+    )
+    sizes = np.where(squares > 1e-24 * highest**2, np.sqrt(squares), 1.0)
     # The largest gradient that a gene could have sets the scale where alpha does not.
     largest = np.outer(sizes, np.where(design.usable, spreads, np.inf))
     genes = np.maximum(tol * (alpha or 1e-3 * largest), 1e-11 * largest)

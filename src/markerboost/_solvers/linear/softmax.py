@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._matrix import Matrix
-from ..._types import Floats, Ints
+from ..._types import Bools, Floats, Ints
 from ..design import Design
 from ..groups import thinned
 from .objectives import OBJECTIVES, Loss
@@ -12,6 +12,8 @@ from .optimum import optimum
 # Per unit of weight and of the genes' mean variance. Held-out confidence then matches accuracy.
 _RIDGE = 0.007
 _TOLERANCE, _MAX_ROUNDS = 1.0, 500
+# Beyond this many groups, each has weights for only some of the genes, but at least these.
+_MANY_GROUPS, _FEWEST_GENES = 64, 24
 
 
 def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple[Floats, Floats]:
@@ -25,11 +27,24 @@ def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple
     bias[present] = 0.0
     if matrix.shape[1] and len(present) > 1:
         cells = thinned(labels, most)
-        design, labels = Design.of(matrix.take_rows(cells)), labels[cells]
+        labels = labels[cells]
+        design = Design.of(matrix.take_rows(cells), labels=labels)
         shares = (np.sqrt(sizes) / np.bincount(labels))[labels]
         y = labels == np.arange(len(present))[:, None]
         loss = Loss(OBJECTIVES["multi:softprob"], y, shares / shares.sum())
         ridge = _RIDGE * float(design.spreads.mean()) ** 2
-        fit = optimum(design, loss, 0.0, ridge, _TOLERANCE, _MAX_ROUNDS)
+        fit = optimum(design, loss, 0.0, ridge, _TOLERANCE, _MAX_ROUNDS, _opened(design, sizes))
         weights[:, present], bias[present] = fit.weights.T, fit.bias
     return weights, bias
+
+
+def _opened(design: Design, sizes: Ints) -> Bools | None:
+    """Groups × genes: those in which a group differs most, which the ridge gives most weight."""
+    n_genes = len(design.means)
+    kept = max(int(n_genes * (_MANY_GROUPS / len(sizes)) ** 2), _FEWEST_GENES)
+    if kept >= n_genes:
+        return None
+    means = design.stats.sums / design.stats.sizes[:, None]
+    gaps = np.abs(means - np.average(means, axis=0, weights=np.sqrt(sizes)))
+    # Genes that are tied but for rounding stay together.
+    return gaps >= (1 - 1e-9) * np.partition(gaps, -kept)[:, -kept, None]

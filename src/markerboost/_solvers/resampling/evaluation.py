@@ -1,6 +1,7 @@
 """How well signatures tell the groups apart in cells that played no part in choosing them."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -26,38 +27,49 @@ class Scores(NamedTuple):
     confusion: Ints  # true × predicted
 
 
+class Tally(NamedTuple):
+    """What adds up over folds. AUROC thus compares cells within a fold alone."""
+
+    confusion: Ints
+    wins: Floats  # per group: pairs of a cell inside and one outside in which the first is likelier
+    pairs: Ints
+
+
 def held_out_scores(
     matrix: Matrix, labels: Ints, n_groups: int, folds: Ints, genes: Bools
 ) -> Scores:
     """`genes` is folds × genes: those chosen without the cells of each fold."""
-    results = np.empty((len(labels), n_groups))
 
-    def predict(fold: int) -> None:
+    def of_fold(fold: int) -> Tally:
         own = replace(matrix.take_genes(np.flatnonzero(genes[fold])), n_jobs=1)
         train, test = np.flatnonzero((folds >= 0) & (folds != fold)), np.flatnonzero(folds == fold)
         weights, bias = fit_softmax(own.take_rows(train), labels[train], n_groups, _TRAINING_CELLS)
-        results[test] = log_softmax(own.take_rows(test).times(weights) + bias, axis=1)
+        return tally(labels[test], log_softmax(own.take_rows(test).times(weights) + bias, axis=1))
 
-    list(progress(map_threads(predict, range(len(genes)), matrix.n_jobs), len(genes), "Scoring"))
-    return score(labels[folds >= 0], results[folds >= 0], folds[folds >= 0])
+    used = np.flatnonzero(genes.any(axis=0))
+    matrix, genes = matrix.take_genes(used).at_hand(), genes[:, used]
+    tallies = progress(
+        map_threads(of_fold, range(len(genes)), matrix.n_jobs), len(genes), "Scoring"
+    )
+    return score(reduce(lambda a, b: Tally(*map(np.add, a, b)), tallies))
 
 
-def score(labels: Ints, log_probabilities: Floats, folds: Ints) -> Scores:
-    """From each cell's held-out log probabilities. AUROC compares cells within a fold alone."""
+def tally(labels: Ints, log_probabilities: Floats) -> Tally:
+    """From cells × groups held-out log probabilities."""
     n_groups = log_probabilities.shape[1]
     predicted = log_probabilities.argmax(axis=1)
-    confusion = np.bincount(labels * n_groups + predicted, minlength=n_groups**2).reshape(
-        n_groups, -1
+    confusion = np.bincount(labels * n_groups + predicted, minlength=n_groups**2)
+    sizes, ranks = np.bincount(labels, minlength=n_groups), np.zeros(n_groups)
+    for k, values in enumerate(log_probabilities.T):
+        inside, ordered = values[labels == k], np.sort(values)
+        ranks[k] = (ordered.searchsorted(inside) + ordered.searchsorted(inside, "right")).sum() / 2
+    return Tally(
+        confusion.reshape(n_groups, -1), ranks - sizes**2 / 2, sizes * (len(labels) - sizes)
     )
-    wins, pairs = np.zeros((2, n_groups))
-    for fold in np.unique(folds):
-        own = labels[folds == fold]
-        for k, values in enumerate(log_probabilities[folds == fold].T):
-            inside, outside = values[own == k], np.sort(values[own != k])
-            wins[k] += (
-                outside.searchsorted(inside) + outside.searchsorted(inside, "right")
-            ).sum() / 2
-            pairs[k] += len(inside) * len(outside)
+
+
+def score(total: Tally) -> Scores:
+    confusion, wins, pairs = total
     right, claimed = confusion.diagonal(), confusion.sum(axis=0)
     sizes = np.where(confusion.any(axis=1), confusion.sum(axis=1), np.nan)
     precision = right / np.maximum(claimed, 1) + 0 * sizes

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._types import Floats, Ints
+from ..._types import Bools, Floats, Ints
 from ..mandatory import CollinearError
-from ..signatures import Problem, Solver, pose
-from .splits import Split
+from ..signatures import Solver
 from .subsets import Blocks, Subset
 
 
 class Method(NamedTuple):
     """A solver with its settings."""
 
-    new_solver: Callable[[], Solver]  # solvers may carry state from one problem to the next
+    new_solver: Callable[[], Solver]
     needs_grams: bool
+    carries_state: bool = False  # per gene, from one problem to the next
 
 
 class Found(NamedTuple):
@@ -29,17 +29,9 @@ class Found(NamedTuple):
     absent: bool  # whether the subset could say nothing of the target
 
 
-def refit(
-    problem: Problem, method: Method, split: Split, solvers: Sequence[Solver], *, prepare: bool
-) -> tuple[Blocks, Iterator[list[Found]]]:
-    """The blocks, and the signatures of each subset in turn. `solvers` has one per subset.
-
-    `prepare` costs more than a fit, and pays over many subsets.
-    """
-    blocks = Blocks(problem, split.blocks, split.subsets.shape[1])
-    if prepare and method.needs_grams:
-        targets = pose(problem, blocks.design)
-        blocks.prepare(targets, method.new_solver()(problem, blocks.design, targets))
+def refit(blocks: Blocks, subsets: Bools, solvers: Sequence[Solver]) -> Iterator[list[Found]]:
+    """The signatures of each subset in turn. `solvers` has one per subset."""
+    problem = blocks.problem
     nothing = [Found(np.empty(0, np.int64), np.empty((1, 0)), 0, 0, True)] * len(problem.mandatory)
 
     def fit(k: int, subset: Subset | None) -> list[Found]:
@@ -59,4 +51,4 @@ def refit(
             for target, own in zip(subset.targets, solutions, strict=True)
         ]  # fmt: skip
 
-    return blocks, blocks.map(fit, split.subsets)
+    return blocks.map(fit, subsets)

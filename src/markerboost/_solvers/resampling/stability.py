@@ -10,8 +10,10 @@ from ..._types import Bools, Floats, Ints
 from ..alternatives import MIN_CORRELATION
 from ..candidates import NO_GENES
 from ..signatures import Problem, Solver
+from .rare import rare_genes
 from .refit import Found, Method, refit
 from .splits import Split
+from .subsets import Blocks
 
 # With fewer, a half-sample is a single unit.
 _FEWEST_UNITS = 4
@@ -48,7 +50,12 @@ def stability(
     n_units: int, names: Any,
 ) -> list[Stability]:  # fmt: skip
     """`names[gene]` is what the notes call a gene."""
-    blocks, fits = refit(problem, method, split, solvers, prepare=True)
+    rare = None if method.carries_state else rare_genes(problem, split)
+    blocks = Blocks(rare.dropped_from(problem) if rare else problem, split.blocks, rare)
+    kept, problem = rare.kept if rare else np.arange(len(problem.allowed)), blocks.problem
+    if method.needs_grams:
+        blocks.prepare(method.new_solver())
+    fits = refit(blocks, split.subsets, solvers)
     lasts = ([own._replace(path=own.path[-1:].copy()) for own in fit] for fit in fits)
     by_target = list(zip(*progress(lasts, len(solvers), "Half-samples"), strict=True))
     results, votes = [], {}
@@ -62,7 +69,7 @@ def stability(
         order = np.lexsort((-np.abs(mean).round(10), -counts))
         results.append(
             Stability(
-                genes[order], counts[order] / len(found), mean[order], spread[order],
+                kept[genes[order]], counts[order] / len(found), mean[order], spread[order],
                 (agreeing / counts)[order], *_bound(found, threshold, n_units),
             )
         )  # fmt: skip
@@ -72,7 +79,7 @@ def stability(
 
     grams = blocks.design.grams({t: np.sort(genes) for t, (genes, _) in votes.items()})
     for t, (genes, chosen) in votes.items():
-        why = _why_unstable(by_target[t], genes, chosen, grams[t], threshold, names)
+        why = _why_unstable(by_target[t], kept[genes], chosen, grams[t], threshold, names)
         note = "; ".join(filter(None, [f"nothing is stable: {why}", results[t].note]))
         results[t] = results[t]._replace(note=note)
     return results

@@ -6,16 +6,21 @@ decides which inner products are kept at hand, never a result.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ..._matrix import Matrix
+from ..._matrix.blocks import add_arrays
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..candidates import Target
+from ..covariates import Covariates
 from ..design import Design
-from ..signatures import Problem, Solution, pose
-from ..sums import Sums, add_sums, compact, take_sums
+from ..signatures import Problem, Solver, pose
+from ..sums import Sums, add_sums, add_to_sums, compact, take_sums
+from .rare import RareGenes
 
 R = TypeVar("R")
 
@@ -31,24 +36,31 @@ class Subset(NamedTuple):
 
 
 class Blocks:
-    """A problem whose cells are dealt into blocks."""
+    """A problem whose cells are dealt into blocks. Those of block -1 are in no subset."""
 
-    def __init__(self, problem: Problem, blocks: Ints, n_blocks: int) -> None:
-        self.problem, self.design, self._blocks = problem, problem.design(), blocks
-        self._cells = {b: np.flatnonzero(blocks == b) for b in range(n_blocks) if b in blocks}
-        self._n_blocks, self._n_jobs, design = n_blocks, problem.matrix.n_jobs, self.design
-        rows = (
-            len(design.stats.sizes) + sum(design.covariates.n_levels) + 2 * len(problem.mandatory)
-        )
+    def __init__(self, problem: Problem, blocks: Ints, rare: RareGenes | None = None) -> None:
+        self.problem = problem = replace(problem, matrix=problem.matrix.at_hand())
+        self.design = design = problem.design()
+        self._blocks, self._rare = blocks, rare
+        self._present = np.unique(blocks[blocks >= 0]).tolist()
+        n_labels, offsets = len(design.stats.sizes), design.matrix.offsets
+        self._take_sums = partial(
+            _take_sums, design.labels, n_labels, design.covariates, design.values,
+            None if offsets is None else offsets[design.matrix.genes],
+        )  # fmt: skip
+        row = 12 * len(design.norms)
+        size = row * (n_labels + 2 * sum(design.covariates.n_levels) + design.values.shape[1] + 2)
         self._sums: dict[int, Sums] = {}
-        if 12 * n_blocks * rows * len(design.norms) <= _MOST_BYTES:
-            self._sums = self._per_block(self._take_sums)
+        if len(self._present) * (size + row * len(problem.mandatory)) <= _MOST_BYTES:
+            self._sums = problem.matrix.per_part(blocks, self._take_sums, add_to_sums, size)
         self._at_hand: list[tuple[Ints, Ints, Floats]] = []
 
-    def prepare(self, targets: list[Target], solutions: list[Solution]) -> None:
+    def prepare(self, solver: Solver) -> None:
         """Keep per block the inner products that boosting is likely to need, going by one fit."""
         if not self._sums:
             return
+        targets = pose(self.problem, self.design)
+        solutions = solver(self.problem, self.design, targets)
         for target, solution in zip(targets, solutions, strict=True):
             scores = target.all_products**2 / np.where(
                 self.design.usable, self.design.norms, np.inf
@@ -65,31 +77,32 @@ class Blocks:
         table = np.zeros((len(union), len(sets)))
         for t, own in enumerate(members):
             table[union.searchsorted(own), t] = weights[t]
-
-        def of_block(cells: Ints) -> None:
-            matrix, b = (
-                replace(self.design.matrix.take_rows(cells), n_jobs=1),
-                self._blocks[cells[0]],
-            )
-            self._grams[b] = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
-            self._probes[:, b] = matrix.gram_products(union, table)
-
-        self._grams = np.zeros((self._n_blocks, sum(len(genes) ** 2 for genes in sets)))
-        self._probes = np.zeros((len(sets), self._n_blocks, len(self.design.norms)))
-        self._per_block(of_block)
+        size = 8 * (sum(len(genes) ** 2 for genes in sets) + len(sets) * len(self.design.norms))
+        of_cells = partial(_inner_products, sets, union, table)
+        found = self.design.matrix.per_part(self._blocks, of_cells, add_arrays, size)
+        self._grams = np.zeros((max(found) + 1, sum(len(genes) ** 2 for genes in sets)))
+        self._probes = np.zeros((len(sets), len(self._grams), len(self.design.norms)))
+        for b in self._present:
+            self._grams[b], self._probes[:, b] = found.pop(b)
 
     def subset(self, chosen: Bools, n_jobs: int = 1) -> Subset | None:
         """The problem on some blocks, or `None` if they hold no cells."""
-        whole, cells = self.design, np.flatnonzero(chosen[self._blocks])
-        blocks = [b for b in self._cells if chosen[b]]
+        whole, cells = self.design, np.flatnonzero(np.append(chosen, False)[self._blocks])
+        blocks = [b for b in self._present if chosen[b]]
         if not blocks:
             return None
-        sums = add_sums([self._sums[b] for b in blocks]) if self._sums else self._take_sums(cells)
+        if self._sums:
+            sums = add_sums([self._sums[b] for b in blocks])
+        else:
+            sums = self._take_sums(
+                replace(self.problem.matrix.take_rows(cells), n_jobs=n_jobs), cells
+            )
         design = Design(
             replace(whole.matrix.take_rows(cells), n_jobs=n_jobs), sums, whole.labels[cells],
             whole.covariates.take_rows(cells), whole.values[cells], whole.center, whole.origins,
         )  # fmt: skip
-        targets = pose(self.problem, design)
+        problem = self._rare.allow_for(self.problem, design, chosen) if self._rare else self.problem
+        targets = pose(problem, design)
         if self._at_hand:
             self._give_head_starts(design, targets, blocks)
         return Subset(cells, design, targets)
@@ -108,20 +121,21 @@ class Blocks:
 
     def map(self, function: Callable[[int, Subset | None], R], subsets: Bools) -> Iterator[R]:
         """`function(k, subset)` for each row `k` of `subsets`, one to a thread."""
-        return map_threads(
-            lambda k: function(k, self.subset(subsets[k])), range(len(subsets)), self._n_jobs
-        )
+        items, n_jobs = range(len(subsets)), self.problem.matrix.n_jobs
+        return map_threads(lambda k: function(k, self.subset(subsets[k])), items, n_jobs)
 
-    def _per_block(self, function: Callable[[Ints], R]) -> dict[int, R]:
-        results = map_threads(function, list(self._cells.values()), self._n_jobs)
-        return dict(zip(self._cells, results, strict=True))
 
-    def _take_sums(self, cells: Ints) -> Sums:
-        design, labels = self.design, self.design.labels[cells]
-        given, shifted = (
-            replace(matrix.take_rows(cells), n_jobs=1)
-            for matrix in (self.problem.matrix, design.matrix)
-        )
-        stats = compact(given.moments(labels, len(design.stats.sizes)))
-        covariates = design.covariates.take_rows(cells)
-        return take_sums(shifted, stats, labels, covariates, design.values[cells])
+def _take_sums(
+    labels: Ints, n_labels: int, covariates: Covariates, values: Floats, offsets: Floats | None,
+    matrix: Matrix, cells: Ints,
+) -> Sums:  # fmt: skip
+    stats = compact(matrix.moments(labels[cells], n_labels))
+    shifted = matrix if offsets is None else matrix.shifted(offsets)
+    return take_sums(shifted, stats, labels[cells], covariates.take_rows(cells), values[cells])
+
+
+def _inner_products(
+    sets: tuple[Ints, ...], genes: Ints, weights: Floats, matrix: Matrix, _: Ints
+) -> list[Floats]:
+    grams = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
+    return [grams, matrix.gram_products(genes, weights)]

@@ -9,8 +9,8 @@ from ..._matrix.threads import progress
 from ..._types import Floats
 from .. import boosting
 from ..linear import path as linear
-from ..signatures import Problem, Solver, pose
-from .refit import Method, refit
+from ..signatures import Problem
+from .refit import refit
 from .splits import Split
 from .subsets import Blocks, Subset
 
@@ -24,15 +24,17 @@ class Stop(NamedTuple):
     note: str
 
 
+_TOO_FEW = Stop(0, "too few cells to cross-validate")
+
+
 def choose_steps(problem: Problem, split: Split, settings: boosting.Settings) -> list[Stop]:
     """Per target, by the held-out squared error."""
+    blocks, n_genes = Blocks(problem, split.blocks), len(problem.allowed)
 
     def errors(stepno: int) -> Floats:
-        def new_solver() -> Solver:
-            return boosting.boosting_solver(settings._replace(stepno=stepno), len(problem.allowed))
-
-        solvers = [new_solver() for _ in split.subsets]
-        blocks, fits = refit(problem, Method(new_solver, True), split, solvers, prepare=False)
+        longest = settings._replace(stepno=stepno)
+        solvers = [boosting.boosting_solver(longest, n_genes) for _ in split.subsets]
+        fits = refit(blocks, split.subsets, solvers)
         table = np.full((len(solvers), len(problem.mandatory), stepno + 1), np.nan)
         for k, found in enumerate(progress(fits, len(solvers), f"Folds, {stepno} steps")):
             test = blocks.subset(~split.subsets[k], problem.matrix.n_jobs)
@@ -56,13 +58,12 @@ def choose_steps(problem: Problem, split: Split, settings: boosting.Settings) ->
 
 def choose_alpha(problem: Problem, split: Split, settings: linear.Settings) -> list[Stop]:
     """One penalty for all groups, by the held-out balanced log loss."""
-    blocks = Blocks(problem, split.blocks, split.subsets.shape[1])
-    design = blocks.design
-    targets = pose(problem, design)
-    first = linear.follow_path(
-        problem, design, targets, settings._replace(alpha=None, n_genes=1)
-    ).first_alpha
-
+    blocks = Blocks(problem, split.blocks)
+    whole = blocks.subset(np.ones(split.subsets.shape[1], bool), problem.matrix.n_jobs)
+    if whole is None:
+        return [_TOO_FEW] * len(problem.groups)
+    one_gene = settings._replace(alpha=None, n_genes=1)
+    first = linear.follow_path(problem, whole.design, whole.targets, one_gene).first_alpha
     # Folds × penalties. A longer range goes on from where the last one ended.
     table = np.empty((len(split.subsets), 0))
 
@@ -87,7 +88,7 @@ def choose_alpha(problem: Problem, split: Split, settings: linear.Settings) -> l
         return table[:, None]
 
     [stop] = _extend(errors, _PENALTIES, "penalties")
-    return [stop._replace(value=first * linear.RATIO**stop.value)] * len(targets)
+    return [stop._replace(value=first * linear.RATIO**stop.value)] * len(problem.groups)
 
 
 def _extend(errors: Callable[[int], Floats], ranges: tuple[int, ...], what: str) -> list[Stop]:
@@ -102,7 +103,7 @@ def _extend(errors: Callable[[int], Floats], ranges: tuple[int, ...], what: str)
 def _shortest(errors: Floats, length: int, what: str) -> Stop:
     errors = errors[~np.isnan(errors[:, 0])]
     if len(errors) < 2:
-        return Stop(0, "too few cells to cross-validate")
+        return _TOO_FEW
     means = errors.mean(axis=0)
     best = int(means.argmin())
     bar = means[best] + errors[:, best].std(ddof=1) / np.sqrt(len(errors))

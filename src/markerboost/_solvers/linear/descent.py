@@ -14,7 +14,6 @@ from .layout import Layout
 from .objectives import Loss
 from .sweep import fill_margins, fill_slopes, sweep
 
-_SWEEPS = 2  # per round
 # The extrapolation looks back on this many rounds, or as many as hold this many parameters.
 _MEMORY, _MEMORY_VALUES = 20, 2**23
 # The share of its penalty from which the gradient of a weight at zero is followed in every round.
@@ -113,8 +112,10 @@ class Descent:
         A round is a Newton step for each output alone, and the loss never rises. `means` and
         `spreads` of the features put the parameters on one scale.
         """
-        real = self.layout.real
-        mixer = _Mixer(self.layout, penalty, means, spreads, self.loss.objective.exclusive)
+        real, exclusive = self.layout.real, self.loss.objective.exclusive
+        # Where the outputs are coupled, a more exact step for each alone gains little.
+        n_sweeps = 1 if exclusive else 2
+        mixer = _Mixer(self.layout, penalty, means, spreads, exclusive)
         watched = (weights != 0) | (penalty.pulls(self.slopes) >= _WATCHED * penalty.l1)
         value = self._evaluate(weights, penalty)
         for done in progress(count(), None, "Rounds"):
@@ -127,7 +128,7 @@ class Descent:
             if done >= max_rounds:
                 break
             moving = (weights != 0) | (misses > 0)
-            goal = self._round(weights, moving, penalty, 1.0, 0.0, True, _SWEEPS)
+            goal = self._round(weights, moving, penalty, 1.0, 0.0, True, n_sweeps)
             watched |= goal != 0
             for trial in mixer.trials(weights, goal):
                 if self._evaluate(trial, penalty) <= value * (1 + 1e-14):

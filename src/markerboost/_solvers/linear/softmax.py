@@ -13,7 +13,7 @@ from .optimum import optimum
 _RIDGE = 0.007
 _TOLERANCE, _MAX_ROUNDS = 1.0, 500
 # Beyond this many groups, each has weights for only some of the genes, but at least these.
-_MANY_GROUPS, _FEWEST_GENES = 64, 24
+_MANY_GROUPS, _FEWEST_GENES = 64, 16
 
 
 def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple[Floats, Floats]:
@@ -39,12 +39,13 @@ def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple
 
 
 def _opened(design: Design, sizes: Ints) -> Bools | None:
-    """Groups × genes: those in which a group differs most, which the ridge gives most weight."""
+    """Groups × genes: those in which a group differs most, in standard deviations."""
     n_genes = len(design.means)
     kept = max(int(n_genes * (_MANY_GROUPS / len(sizes)) ** 2), _FEWEST_GENES)
     if kept >= n_genes:
         return None
     means = design.stats.sums / design.stats.sizes[:, None]
     gaps = np.abs(means - np.average(means, axis=0, weights=np.sqrt(sizes)))
+    gaps /= np.where(design.usable, design.spreads, np.inf)
     # Genes that are tied but for rounding stay together.
     return gaps >= (1 - 1e-9) * np.partition(gaps, -kept)[:, -kept, None]

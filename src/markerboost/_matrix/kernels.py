@@ -91,6 +91,14 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
     return int(length)
 
 
+@njit(nogil=True, cache=True, _nrt=False)
+def _tally_rows(block: Block, rows: Ints, columns: Array, values: Floats, tallies: Floats) -> None:
+    for i in rows:
+        for k in range(read_row(block, i, columns, values)):
+            if values[k] != 0:
+                tally(tallies, np.int64(columns[k]) * LANES, values[k])
+
+
 @njit(nogil=True, cache=True)
 def fill_moments(
     block: Block, order: Ints, bounds: Ints, tallies: Floats,
@@ -105,10 +113,7 @@ def fill_moments(
     for j in range(len(tallies)):
         tallies[j, 3] = tallies[j, 4] = -np.inf
     for run in range(len(bounds) - 1):
-        for position in range(bounds[run], bounds[run + 1]):
-            for k in range(read_row(block, order[position], columns, values)):
-                if values[k] != 0:
-                    tally(tallies, np.int64(columns[k]) * LANES, values[k])
+        _tally_rows(block, order[bounds[run] : bounds[run + 1]], columns, values, tallies)
         for j in range(len(tallies)):
             sums[run, j], squares[run, j], counts[run, j] = (
                 tallies[j, 0],

@@ -56,59 +56,103 @@ def measure_scale(expression: Expression, names: list[str]) -> Scale:
 
 def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str) -> Conversion:
     """`query` is as stored. `places` has each gene of the scale's position in it, or -1."""
-    matrix, kind = query.matrix, query.scale
-    if scale.kind == "log" and normalize != "auto" and kind != "signed":
-        kind = "linear" if normalize else "log"
-    if kind != scale.kind and (kind, scale.kind) != ("linear", "log"):
+    if scale.kind == "log" and query.scale != "signed":
+        return _for_log_model(query, scale, places, normalize)
+    if query.scale != scale.kind:
         raise ValueError(
-            f"The model was trained on {_WORDS[scale.kind]}, but the query holds {_WORDS[kind]}, "
-            "which cannot be brought to that scale. Pass other values with layer= or use_raw=True."
+            f"The model was trained on {_WORDS[scale.kind]}, but the query holds "
+            f"{_WORDS[query.scale]}, which cannot be brought to that scale. Pass other values with "
+            "layer= or use_raw=True."
         )
-    if kind == "signed":
-        if normalize is not False:
-            raise ValueError(
-                "The model was trained on z-scores or other values with negative entries, which "
-                "depend on the cells that were scaled together. Train on counts or log values "
-                "(layer= or use_raw=True), or pass normalize=False if the query was scaled with "
-                "the training data's means and spreads."
-            )
-        return Conversion(matrix, None)
+    if scale.kind == "signed":
+        _check_for_signed_model(normalize)
+    elif normalize == "auto":
+        _check_for_linear_model(_yardstick(query, scale, places))
+    return Conversion(query.matrix, None)
 
-    # Totals run over the genes that both have, so that missing ones do not inflate the others.
-    share = scale.shares[places >= 0].sum() / (scale.shares.sum() or 1.0)
-    summed, total = matrix.take_genes(np.unique(places[places >= 0])), scale.total * share
-    comparable = share >= _ENOUGH and not scale.uneven
-    if scale.kind == "log" and scale.uneven and matrix.shape[1] > _WIDER * len(scale.genes):
-        # The training genes are a few of those that were normalised, and the query has the rest.
-        summed, total, comparable = matrix, scale.full_total, scale.full_total > 0
-        if kind == "linear" and not total:
-            raise ValueError(
-                "The model was trained on log values whose normalisation cannot be worked out, so "
-                "counts cannot be brought to that scale. Normalise the query as the training data."
-            )
 
-    base, factor = query.log_base if kind == "log" else None, 1.0
-    if kind != scale.kind:
-        logger.warning("The query holds counts: bringing them to the model's log scale on the fly.")
-        at_hand = query.totals if summed.shape == matrix.shape else None
-        totals = summed.row_summaries()[:, 0] if at_hand is None else at_hand
-        matrix, base = matrix.log_normalised(total, totals), np.e
-    elif comparable and normalize == "auto":
-        own = float(np.median(_sample(summed, base, 50).sum(axis=1)))
+class _Yardstick(NamedTuple):
+    """What a query's totals are held against."""
+
+    matrix: Matrix  # the genes of the query that totals run over
+    total: float  # of a typical training cell over those, or 0 if that is unknown
+    comparable: bool  # whether a query on the model's scale must come close to it
+    share: float  # of the training counts, in the genes that the query has
+
+    def other_total(self, log_base: float | None) -> float | None:
+        """The query's typical total, if it was normalised to another sum."""
+        own = float(np.median(_sample(self.matrix, log_base, 50).sum(axis=1)))
         # An unusual cell may hold most of its counts in genes that the query lacks.
-        lowest = total / _OTHER_SUM * (1.0 if share > 0.98 else 0.5)
-        if own and not lowest < own < total * _OTHER_SUM:
-            sums = f"The query's cells sum to {own:,.0f}, the model's to {total:,.0f}"
-            if base is None:
-                raise ValueError(f"{sums}. Normalise the query as the training data.")
-            logger.warning("%s: rescaling.", sums)
-            factor = total / own
-    elif kind == "log" and scale.uneven and normalize == "auto":
-        factor = _factor_of_few_genes(summed, query.log_base, total, scale.full_total)
-    if base is None or (factor == 1 and base == scale.log_base):
+        lowest = self.total / _OTHER_SUM * (1.0 if self.share > 0.98 else 0.5)
+        return own if own and not lowest < own < self.total * _OTHER_SUM else None
+
+
+def _yardstick(query: Expression, scale: Scale, places: Ints) -> _Yardstick:
+    share = scale.shares[places >= 0].sum() / (scale.shares.sum() or 1.0)
+    if scale.kind == "log" and scale.uneven and query.matrix.shape[1] > _WIDER * len(scale.genes):
+        # The training genes are a few of those that were normalised, and the query has the rest.
+        return _Yardstick(query.matrix, scale.full_total, scale.full_total > 0, share)
+    # Totals run over the genes that both have, so that missing ones do not inflate the others.
+    shared = query.matrix.take_genes(np.unique(places[places >= 0]))
+    return _Yardstick(shared, scale.total * share, share >= _ENOUGH and not scale.uneven, share)
+
+
+def _check_for_signed_model(normalize: bool | str) -> None:
+    if normalize is not False:
+        raise ValueError(
+            "The model was trained on z-scores or other values with negative entries, which "
+            "depend on the cells that were scaled together. Train on counts or log values "
+            "(layer= or use_raw=True), or pass normalize=False if the query was scaled with "
+            "the training data's means and spreads."
+        )
+
+
+def _check_for_linear_model(yardstick: _Yardstick) -> None:
+    if yardstick.comparable and (own := yardstick.other_total(None)):
+        raise ValueError(
+            f"{_sums(own, yardstick.total)}. Normalise the query as the training data."
+        )
+
+
+def _for_log_model(
+    query: Expression, scale: Scale, places: Ints, normalize: bool | str
+) -> Conversion:
+    yardstick = _yardstick(query, scale, places)
+    if query.scale == "linear" if normalize == "auto" else normalize:
+        matrix, base, factor = _log_normalised(query, yardstick), np.e, 1.0
+    else:
+        matrix, base = query.matrix, query.log_base
+        factor = _factor(yardstick, scale, base) if normalize == "auto" else 1.0
+    if factor == 1 and base == scale.log_base:
         return Conversion(matrix, None)
     old, new = np.log(base), np.log(scale.log_base)
     return Conversion(matrix, lambda x: np.log1p(factor * np.expm1(x * old)) / new)
+
+
+def _log_normalised(query: Expression, yardstick: _Yardstick) -> Matrix:
+    if not yardstick.total:
+        raise ValueError(
+            "The model was trained on log values whose normalisation cannot be worked out, so "
+            "counts cannot be brought to that scale. Normalise the query as the training data."
+        )
+    logger.warning("The query holds counts: bringing them to the model's log scale on the fly.")
+    at_hand = query.totals if yardstick.matrix.shape == query.matrix.shape else None
+    totals = yardstick.matrix.row_summaries()[:, 0] if at_hand is None else at_hand
+    return query.matrix.log_normalised(yardstick.total, totals)
+
+
+def _factor(yardstick: _Yardstick, scale: Scale, log_base: float) -> float:
+    """What a query of log values is multiplied by, under the logarithm."""
+    if yardstick.comparable and (own := yardstick.other_total(log_base)):
+        logger.warning("%s: rescaling.", _sums(own, yardstick.total))
+        return yardstick.total / own
+    if scale.uneven and not yardstick.comparable:
+        return _factor_of_few_genes(yardstick.matrix, log_base, yardstick.total, scale.full_total)
+    return 1.0
+
+
+def _sums(own: float, total: float) -> str:
+    return f"The query's cells sum to {own:,.0f}, the model's to {total:,.0f}"
 
 
 def _factor_of_few_genes(matrix: Matrix, log_base: float, total: float, full_total: float) -> float:
@@ -119,10 +163,10 @@ def _factor_of_few_genes(matrix: Matrix, log_base: float, total: float, full_tot
             logger.warning("The query was normalised to %g, not %g: rescaling.", own, full_total)
         return full_total / own
     own = float(np.median(values.sum(axis=1)))
-    if own and not 1 / _FAR < own / total < _FAR:
+    if own and total and not 1 / _FAR < own / total < _FAR:
         raise ValueError(
-            f"The query's cells sum to {own:,.0f}, the model's to {total:,.0f}. Normalise the "
-            "query as the training data, or pass normalize=False if it is."
+            f"{_sums(own, total)}. Normalise the query as the training data, or pass "
+            "normalize=False if it is."
         )
     return 1.0
 

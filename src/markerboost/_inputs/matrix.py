@@ -10,7 +10,8 @@ from .._matrix import Matrix
 from .._matrix.files import open_file
 from .._matrix.memory import in_memory
 from .._types import Array, Floats
-from .arrays import LARGEST, in_parts, not_finite, well_formed
+from .arrays import LARGEST, not_finite, well_formed
+from .structure import in_parts
 
 
 class Checked(NamedTuple):
@@ -28,8 +29,13 @@ def take_matrix(
     return survey(open_matrix(data, name, n_jobs), name, names)
 
 
-def open_matrix(data: Any, name: str, n_jobs: int) -> Matrix:
-    """Check the form of a matrix. One that is not in memory is checked as it is read."""
+def open_matrix(data: Any, name: str, n_jobs: int, file: Any = None) -> Matrix:
+    """Check the form of a matrix. One that is not in memory is checked as it is read.
+
+    A dask array does not know its `file`, which goes into error messages.
+    """
+    if type(data).__name__ == "AnnData":  # by name: array users do not import anndata
+        raise TypeError(f"{name} must be a matrix, such as adata.X. For an AnnData use mb.tl.")
     lazy = hasattr(data, "to_delayed")
     on_disk = not lazy and (
         hasattr(data, "to_memory") or type(data).__module__.startswith(("h5py", "zarr"))
@@ -49,7 +55,7 @@ def open_matrix(data: Any, name: str, n_jobs: int) -> Matrix:
     if lazy:
         from .._matrix.cluster import DaskSource  # only now: dask is an extra
 
-        return Matrix.whole(DaskSource(data, check, name), n_jobs)
+        return Matrix.whole(DaskSource(data, check, f"{name} of {file}" if file else name), n_jobs)
     return Matrix.whole(open_file(data, check) if on_disk else in_memory(data), n_jobs)
 
 

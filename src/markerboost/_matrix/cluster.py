@@ -90,11 +90,14 @@ def _opaque(content: Any) -> Any:
 def _run(shared: _Parcel, own: _Parcel, height: int, *chunks: Any) -> Any:
     (task, genes, widths, check), (rows, arguments) = shared.content, own.content
     pieces = [None if chunk is None else check(chunk) for chunk in chunks]
+    shapes = [(height, width) for width in widths]
+    for piece, shape in zip(pieces, shapes, strict=True):
+        if piece is not None and piece.shape != shape:
+            raise ValueError(f"A dask chunk has shape {piece.shape}, but its array says {shape}.")
     if len(pieces) == 1 and pieces[0] is not None:
         [piece] = pieces
     else:
         # Chunks without a wanted gene were not loaded.
-        shapes = [(height, width) for width in widths]
         tiles = [
             sparse.csr_array(s if p is None else p) for p, s in zip(pieces, shapes, strict=True)
         ]

@@ -281,6 +281,30 @@ def test_empty_signatures_still_give_tables(counts):
 
 
 @quick
+def test_a_model_that_fails_is_an_error(counts):
+    counts.var["symbol"] = "same"
+    save(counts)
+    result = CliRunner().invoke(main, f"{FIND} --gene-symbols symbol".split())
+    assert result.exit_code == 1
+    assert "No model.json: The name 'same' is ambiguous" in result.output
+    assert len(table("markers"))
+
+
+def test_a_figure_that_fails_is_an_error(monkeypatch):
+    monkeypatch.setattr("matplotlib.pyplot.savefig", lambda *_, **__: 1 / 0)
+    result = CliRunner().invoke(main, PANEL.split())
+    assert result.exit_code == 1
+    assert "No panel figure" in result.output
+    assert {path.suffix for path in Path("out").iterdir()} == {".csv", ".xlsx", ".json"}
+
+
+def test_a_store_that_lacks_a_chunk(counts):
+    save(counts, "data.zarr")
+    next(path for path in Path("data.zarr/X/data").rglob("0") if path.is_file()).unlink()
+    assert "values are missing" in refused(FIND.replace("h5ad", "zarr"))
+
+
+@quick
 def test_overwriting(monkeypatch):
     run(f"{FIND} --evaluate --n-folds 2")
     Path("out/mine.txt").write_text("kept")

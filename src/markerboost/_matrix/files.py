@@ -29,6 +29,16 @@ def open_file(data: Any, check: Check) -> Source:
     return (_RowFile if data.format == "csr" else _ColumnFile)(data, check)
 
 
+def check_complete(group: Any) -> None:
+    """Refuse a stored sparse matrix that lacks values. zarr gives zeros for a missing chunk."""
+    size = int(group["indptr"][-1])
+    for array in (group["data"], group["indices"]):
+        # zarr also leaves out a chunk of zeros, as the indices are if lines have one place.
+        gaps = getattr(array, "nchunks_initialized", 0) < getattr(array, "nchunks", 0)
+        if array.shape[0] < size or (gaps and min(size, *group.attrs["shape"]) > 1):
+            raise ValueError("some of its values are missing")
+
+
 def unreadable(name: Any, cause: Exception) -> OSError:
     return OSError(f"Cannot read {name}, which may be cut off or damaged: {cause}")
 
@@ -114,13 +124,7 @@ class _SparseFile(_File):
             ):
                 raise ValueError("its indptr must rise from 0")
             self.size = int(self._indptr[-1])
-            for array in (self._data, self._indices):
-                # zarr gives zeros for a chunk that is missing.
-                if array.shape[0] < self.size or (
-                    min(self.size, self._length) > 1
-                    and getattr(array, "nchunks_initialized", 0) < getattr(array, "nchunks", 0)
-                ):
-                    raise ValueError("some of its values are missing")
+            check_complete(self._node)
         marks = np.arange(0, self.size, 2 * sources.LARGE_BLOCK)
         self._line_bounds = np.union1d([0, n_lines], self._indptr.searchsorted(marks))
 

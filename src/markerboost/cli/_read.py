@@ -16,6 +16,7 @@ from anndata.io import read_elem, sparse_dataset
 
 from .._inputs import options
 from .._inputs.genes import find_genes
+from .._matrix.files import check_complete
 from .._types import Ints
 from ._messages import note
 
@@ -59,7 +60,10 @@ def _assembled(root: Any, wanted: str, from_disk: bool | None) -> AnnData:
         arrays = [stored] if dense else [stored["data"], stored["indices"]]
         large = sum(array.size * array.dtype.itemsize for array in arrays) > LARGE_BYTES
         if name == wanted and not (large if from_disk is None else from_disk):
-            return stored[...] if dense else read_elem(stored)
+            if dense:
+                return stored[...]
+            check_complete(stored)
+            return read_elem(stored)
         return stored if dense else sparse_dataset(stored)
 
     def keys(name: str) -> list[str]:

@@ -1,8 +1,7 @@
 """What the commands do: read, call the library, write."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from .._inputs.cells import obs_column
 from .._inputs.expression import locate
 from .._inputs.genes import gene_names, take_mask
 from .._results.model import load_model
+from ..pl._layout import MAX_PANELS
 from . import _read, _write
 from ._folder import Folder
 from ._messages import note
@@ -62,9 +62,9 @@ def find(given: Given, folder: Folder) -> None:
         }
         with folder.drafts() as drafts:
             _save_tables(tables, drafts / "markers.xlsx")
-            _save_figures(adata, plots, drafts, given)
-            _save_model(adata, "markerboost", drafts / "model.json", given)
+            failures = _save_extras(adata, "markerboost", plots, drafts / "model.json", given)
     _echo_signatures(adata, **symbols)
+    _fail_for(failures)
 
 
 def panel(given: Given, folder: Folder) -> None:
@@ -79,12 +79,13 @@ def panel(given: Given, folder: Folder) -> None:
         }
         with folder.drafts() as drafts:
             _save_tables(tables, drafts / "panel.xlsx")
-            _save_figures(adata, {"panel": partial(pl.panel, **symbols)}, drafts, given)
-            _save_model(adata, key, drafts / "panel_model.json", given)
+            plots = {"panel": partial(pl.panel, **symbols)}
+            failures = _save_extras(adata, key, plots, drafts / "panel_model.json", given)
     genes = tables["panel"]
     click.echo(" ".join(genes[given.get("gene_symbols", "names")]))
     accuracy, f1 = genes[["accuracy", "macro_f1"]].iloc[-1]
     click.echo(f"Held-out accuracy {accuracy:.3f}, macro F1 {f1:.3f}")
+    _fail_for(failures)
 
 
 def annotate(given: Given, folder: Folder) -> None:
@@ -156,27 +157,39 @@ def _save_tables(tables: Mapping[str, pd.DataFrame], workbook: Path) -> None:
     _write.workbook(tables, workbook)
 
 
-@contextmanager
-def _dispensable(what: str) -> Iterator[None]:
-    """The tables are worth having even if there is no gene for a model, or too much to draw."""
-    try:
-        yield
-    except ValueError as error:
-        note(f"No {what}: {error}")
+def _save_extras(
+    adata: AnnData, key: str, plots: Mapping[str, Callable[..., Any]], model: Path, given: Given
+) -> dict[str, Exception]:
+    """Write the figures and the model. The tables are worth having even if these fail."""
+    failures: dict[str, Exception] = {}
 
+    def attempt(what: str, write: Callable[[], None], *, expected: bool) -> None:
+        try:
+            write()
+        except OSError:  # the folder is at fault, so nothing in it can be trusted
+            raise
+        except Exception as error:
+            if expected and isinstance(error, ValueError):
+                note(f"No {what}: {error}")
+            else:
+                failures[what] = error
 
-def _save_figures(
-    adata: AnnData, plots: Mapping[str, Callable[..., Any]], drafts: Path, given: Given
-) -> None:
+    summary = get.summary_df(adata, key=key)
+    crowded = max(len(summary), obs_column(adata, given["groupby"]).nunique()) > MAX_PANELS
     for name, plot in plots.items():
-        paths = [drafts / f"{name}.{suffix}" for suffix in given["formats"]]
-        with _dispensable(f"{name} figure"):
-            _write.figure(partial(plot, adata, show=False), paths)
+        paths = [model.with_name(f"{name}.{suffix}") for suffix in given["formats"]]
+        draw = partial(plot, adata, show=False)
+        attempt(f"{name} figure", partial(_write.figure, draw, paths), expected=crowded)
+    build = partial(get.model, adata, key=key, **_pick(given, "gene_symbols", "n_jobs"))
+    attempt(model.name, lambda: build().save(model), expected=not summary["n_genes"].any())
+    return failures
 
 
-def _save_model(adata: AnnData, key: str, path: Path, given: Given) -> None:
-    with _dispensable(path.name):
-        get.model(adata, key=key, **_pick(given, "gene_symbols", "n_jobs")).save(path)
+def _fail_for(failures: Mapping[str, Exception]) -> None:
+    if failures:
+        first = next(iter(failures.values()))
+        causes = " ".join(f"No {what}: {error}" for what, error in failures.items())
+        raise ValueError(f"Only the other files were written. {causes}") from first
 
 
 def _echo_signatures(adata: AnnData, gene_symbols: str | None = None) -> None:

@@ -61,11 +61,15 @@ def figure(draw: Callable[[], Any], paths: Iterable[Path], dpi: int = 200) -> No
     matplotlib.use("agg")
     import matplotlib.pyplot as plt
 
+    # In memory first, so that a figure that fails half way leaves no file.
+    contents = {path: io.BytesIO() for path in paths}
     try:
         draw()
         # Text stays text, for editing, and journals refuse the default Type 3 fonts.
         with plt.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
-            for path in paths:
-                plt.savefig(path, dpi=dpi)
+            for path, content in contents.items():
+                plt.savefig(content, dpi=dpi, format=path.suffix[1:])
     finally:
         plt.close()
+    for path, content in contents.items():
+        path.write_bytes(content.getvalue())

@@ -157,7 +157,7 @@ def test_refusals(adata):
     with pytest.raises(ValueError, match="without '/'"):
         mb.tl.to_rank_genes_groups(adata, key_added="a/b")
     with pytest.raises(ValueError, match="stale"):
-        mb.tl.to_rank_genes_groups(adata[:, ::-1].copy())
+        mb.tl.to_rank_genes_groups(adata[:, 1:].copy())
     adata.obs["score"] = np.linspace(0, 1, adata.n_obs)
     mb.tl.programs(adata, "score")
     with pytest.raises(ValueError, match="needs groups"):

@@ -1,6 +1,7 @@
 """What `obs` and `obsm` say of the cells: groups, covariates and continuous targets."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,11 +16,18 @@ from . import options
 from .arrays import real_array
 from .expression import frame
 from .resampling import take_units
+from .views import element
 
 MAX_GROUPS = 5000
 MAX_COVARIATE_LEVELS = 2000
 # Whole numbers with more distinct values than these are measurements, not codes.
 _MOST_GROUP_CODES, _MOST_COVARIATE_CODES = 1000, 200
+# The usual names of quantities that come as whole numbers: age, n_genes, nCount_RNA, total_counts.
+_QUANTITY = re.compile(
+    r"(.*[_. ])?(age|counts|umis)([_. ](in_)?(years?|months?|weeks?|days?|mt|ribo|hb))?"
+    r"|n(um)?[_. ]?(genes?|counts?|features?|umis?|reads)([_. ].*)?",
+    re.IGNORECASE,
+)
 
 
 class Labels(NamedTuple):
@@ -76,7 +84,7 @@ def as_labels(column: pd.Series) -> Labels:
     return Labels(names, np.array([*(places[text] for text in texts), -1])[np.asarray(codes)])
 
 
-def take_groups(adata: AnnData, groupby: str) -> Labels:
+def take_labels(adata: AnnData, groupby: str) -> Labels:
     column = obs_column(adata, groupby)
     if _is_measurement(column, _MOST_GROUP_CODES):
         raise ValueError(
@@ -84,7 +92,12 @@ def take_groups(adata: AnnData, groupby: str) -> Labels:
             "For a continuous target use tl.programs. If these are labels, make the column "
             "categorical."
         )
-    labels = as_labels(column)
+    return as_labels(column)
+
+
+def take_groups(adata: AnnData, groupby: str) -> Labels:
+    """Labels that can be fitted."""
+    labels = take_labels(adata, groupby)
     present = [name for name, size in zip(labels.names, labels.sizes, strict=True) if size]
     if len(present) < 2:
         found = f"only one group, {present[0]!r}" if present else "no labelled cell"
@@ -133,18 +146,22 @@ class CovariateTable(NamedTuple):
         )
 
 
-def take_covariates(adata: AnnData, names: Any) -> CovariateTable:
+def take_covariates(
+    adata: AnnData, names: Any, linear: Collection[str] | None = None
+) -> CovariateTable:
+    """`linear`, from an earlier fit, says which are linear terms."""
     table = CovariateTable({}, {}, adata.obs_names)
     for name in [] if names is None else options.as_list(names):
         column = obs_column(adata, name)
-        if _is_measurement(column, min(_MOST_COVARIATE_CODES, max(len(column) // 10, 10))):
+        if _is_linear(column) if linear is None else name in linear and _is_numeric(column):
             table.numeric[name] = _numbers(column)
         else:
             table.factors[name] = column.factorize()[0].astype(np.int64)
-            if column.dtype.kind in "iuf" and table.factors[name].max() > 1:
+            if linear is None and _is_numeric(column) and table.factors[name].max() > 1:
                 options.logger.warning(
-                    "The covariate %r holds a few whole numbers: taking them as levels. For a "
-                    "linear term, standardise it; to keep levels quietly, make it categorical.",
+                    "The covariate %r holds whole numbers that look like codes: taking them as "
+                    "levels. For a linear term, standardise it; to keep levels quietly, make it "
+                    "categorical.",
                     name,
                 )
     levels = {name: int(codes.max()) + 1 for name, codes in table.factors.items()}
@@ -159,35 +176,70 @@ def take_covariates(adata: AnnData, names: Any) -> CovariateTable:
 def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
     """The names of continuous targets, and their cells × targets values, some perhaps missing."""
     columns: dict[str, Array] = {}
-    for name in options.as_list(targets):
+    for name in dict.fromkeys(options.as_list(targets)):
         if not isinstance(name, str):
             raise TypeError("targets must name columns of adata.obs or entries of adata.obsm.")
         if name in adata.obsm and name in adata.obs.columns:
             raise ValueError(f"{name!r} is both in adata.obs and in adata.obsm. Rename one.")
         if name in adata.obsm:
-            entry = adata.obsm[name]
-            values = real_array(entry, f"adata.obsm[{name!r}]").reshape(adata.n_obs, -1)
-            suffixes = getattr(entry, "columns", range(values.shape[1]))
-            columns |= {f"{name}_{s}": v for s, v in zip(suffixes, values.T, strict=True)}
+            found = _obsm_columns(adata, name)
         elif name not in adata.obs.columns:
             known = [*adata.obs.columns, *adata.obsm]
             raise options.unknown(name, known, "adata.obs column or adata.obsm entry")
         elif not pd.api.types.is_numeric_dtype(column := obs_column(adata, name)):
             raise ValueError(f"adata.obs[{name!r}] is not numeric. For groups use tl.allboost.")
         else:
-            columns[name] = _numbers(column)
+            found = [(name, _numbers(column))]
+        for label, values in found:
+            if label in columns:
+                raise ValueError(f"Two targets would be named {label!r}. Rename one.")
+            columns[label] = values
     if not columns:
         raise ValueError("There are no targets.")
     return list(columns), np.array(list(columns.values()), np.float64).T
 
 
+def _obsm_columns(adata: AnnData, key: str) -> list[tuple[str, Array]]:
+    name = f"adata.obsm[{key!r}]"
+    entry = element(adata, lambda own: own.obsm[key], name, by_gene=False)
+    entry = frame(entry) if hasattr(entry, "columns") else entry
+    values = real_array(entry, name).reshape(adata.n_obs, -1)
+    suffixes = getattr(entry, "columns", range(values.shape[1]))
+    return [(f"{key}_{suffix}", own) for suffix, own in zip(suffixes, values.T, strict=True)]
+
+
 def _numbers(column: pd.Series) -> Floats:
+    if column.dtype.kind == "c":
+        raise TypeError(f"adata.obs[{column.name!r}] must hold real numbers, not {column.dtype}.")
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
+def _is_numeric(column: pd.Series) -> bool:
+    if column.dtype == object:
+        return pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float")
+    return column.dtype.kind in "iuf"
+
+
+def _is_linear(column: pd.Series) -> bool:
+    """Whether a covariate is a quantity. If in doubt it is not: levels can do what a line can."""
+    if not _is_numeric(column):
+        return False
+    if _QUANTITY.fullmatch(str(column.name)):
+        return True
+    levels = np.unique(_numbers(column.dropna()))
+    numbered = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
+    if numbered and 2 * len(levels) <= len(column):
+        return False
+    return has_many_values(column)
+
+
+def has_many_values(column: pd.Series) -> bool:
+    """Whether a covariate holds fractions, or more whole numbers than codes would."""
+    return _is_measurement(column, min(_MOST_COVARIATE_CODES, max(len(column) // 10, 10)))
+
+
 def _is_measurement(column: pd.Series, most_codes: int) -> bool:
-    column = column.infer_objects()
-    if column.dtype.kind not in "iuf":
+    if not _is_numeric(column):
         return False
     levels = _numbers(column.dropna().drop_duplicates())
     # Codes are shared by many cells each; a few cells may still have a few codes.

@@ -1,5 +1,6 @@
 """The matrix of an AnnData that is to be fitted, and the scale that its values are on."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,10 @@ from .._matrix.files import unreadable
 from .._types import Floats
 from . import options
 from .matrix import open_matrix, survey
+from .values import kind_of
+from .views import element
 
 TARGET_SUM = 1e4
-# No logarithm of an expression value is larger, in any usual base.
-_LARGEST_LOG = 30.0
 
 
 class Expression(NamedTuple):
@@ -36,31 +37,36 @@ def take_expression(
 ) -> Expression:
     """`known_scale`, from an earlier fit to these values as they are, spares a pass over a file."""
     options.one_of("normalize", normalize, ["auto", True, False])
-    data, name, var = locate(adata, layer, options.flag("use_raw", use_raw))
-    matrix = open_matrix(data, name, options.n_jobs(n_jobs))
-    base = float(adata.uns.get("log1p", {}).get("base") or np.e)
+    var = gene_table(adata, layer, options.flag("use_raw", use_raw))
+    data, name = _locate(adata, layer, use_raw)
+    matrix = open_matrix(data, name, options.n_jobs(n_jobs), adata.file.filename)
     if known_scale and matrix.source.values is None:
-        return Expression(matrix, var, False, known_scale, base, None)
-    _, low, high, whole, totals = survey(matrix, name, (adata.obs_names, var.index))
+        return Expression(matrix, var, False, known_scale, _log_base(adata), None)
+    checked = survey(matrix, name, (adata.obs_names, var.index))
+    kind, totals = kind_of(checked, known_scale), checked.totals
 
-    # Zeros and ones are a record of detection, not counts.
-    if normalize == "auto":
-        normalize = (
-            low >= 0 and high > 1 and (whole or (high > _LARGEST_LOG and _mostly_whole(matrix)))
-        )
-    if normalize:
-        if low < 0:
+    if kind == "counts" if normalize == "auto" else normalize:
+        if kind == "signed":
             raise ValueError(f"normalize=True needs counts, but {name} has negative values.")
         totals = matrix.row_summaries()[:, 0] if totals is None else totals
         return Expression(matrix.log_normalised(TARGET_SUM, totals), var, True, "log", np.e, None)
-    scale = "signed" if low < 0 else "linear" if whole or high > _LARGEST_LOG else "log"
-    return Expression(matrix, var, False, scale, base, totals)
+    scale = "linear" if kind == "counts" else kind
+    return Expression(matrix, var, False, scale, _log_base(adata), totals)
 
 
-def _mostly_whole(matrix: Matrix) -> bool:
-    """As in counts of which some were shared out between genes, or corrected."""
-    values = matrix.take_rows(np.arange(min(matrix.shape[0], 100))).to_csc().data
-    return bool(2 * np.count_nonzero(values == np.rint(values)) > len(values))
+def _log_base(adata: AnnData) -> float:
+    """What scanpy noted. Files and other languages have several ways to say that it noted none."""
+    note = adata.uns.get("log1p")
+    given = np.ravel(note.get("base", []) if isinstance(note, Mapping) else []).tolist()
+    if not given or pd.isna(given[0]) or given[0] in ("None", "", 0):
+        return float(np.e)
+    base = float(pd.to_numeric(given[0], errors="coerce"))
+    if len(given) > 1 or not 1 < base < np.inf:
+        raise ValueError(
+            "adata.uns['log1p']['base'] must be None or a number above 1, "
+            f"not {options.listing(given)}."
+        )
+    return base
 
 
 def frame(table: Any) -> pd.DataFrame:
@@ -73,25 +79,53 @@ def check_anndata(adata: Any) -> None:
         raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}.")
 
 
-def locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str, pd.DataFrame]:
-    layers = [name for name in adata.layers if name is not None]
+def gene_table(adata: AnnData, layer: str | None, use_raw: bool) -> pd.DataFrame:
+    """The `var` that goes with a matrix, with text for names."""
     if use_raw and layer is not None:
         raise ValueError("Pass either layer or use_raw=True, not both.")
+    if use_raw and adata.raw is None:
+        layers = options.listing(_layers(adata))
+        raise ValueError(f"use_raw=True, but adata.raw is None. Layers: {layers}.")
+    return with_text_names(frame(adata.raw.var if use_raw else adata.var))
+
+
+def with_text_names(var: pd.DataFrame) -> pd.DataFrame:
+    names = as_text(var.index)
+    return var if names is var.index else var.set_axis(names)
+
+
+def as_text(names: pd.Index) -> pd.Index:
+    """anndata lets numbers and missing values be names, but can save only text."""
+    if names.inferred_type == "string" and (names.dtype == object or not names.hasnans):
+        return names
+    return pd.Index([str(name) for name in names], object)
+
+
+def _layers(adata: AnnData) -> list[str]:
+    return [name for name in adata.layers if name is not None]
+
+
+def _locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str]:
     if use_raw:
-        if adata.raw is None:
-            raise ValueError(
-                f"use_raw=True, but adata.raw is None. Layers: {options.listing(layers)}."
-            )
-        return adata.raw.X, "adata.raw.X", frame(adata.raw.var)
+        # In memory, a view holds its own `.raw`.
+        if not adata.isbacked:
+            return adata.raw.X, "adata.raw.X"
+        return element(adata, lambda own: own.raw.X, "adata.raw.X", by_gene=False), "adata.raw.X"
     if layer is not None:
-        if layer not in layers:
-            raise options.unknown(layer, layers, "layer")
-        return adata.layers[layer], f"adata.layers[{layer!r}]", frame(adata.var)
-    try:
-        data = adata.X
-    except (KeyError, OSError) as error:
-        raise unreadable(adata.filename, error) from error
+        if layer not in _layers(adata):
+            raise options.unknown(layer, _layers(adata), "layer")
+        name = f"adata.layers[{layer!r}]"
+        return element(adata, lambda own: own.layers[layer], name, by_gene=True), name
+    data = element(adata, _main_matrix, "adata.X", by_gene=True)
     if data is None:
         raw = "" if adata.raw is None else " There is also .raw, for use_raw=True."
-        raise ValueError(f"adata.X is None. Layers, for layer=: {options.listing(layers)}.{raw}")
-    return data, "adata.X", frame(adata.var)
+        layers = options.listing(_layers(adata))
+        raise ValueError(f"adata.X is None. Layers, for layer=: {layers}.{raw}")
+    return data, "adata.X"
+
+
+def _main_matrix(adata: AnnData) -> Any:
+    try:
+        return adata.X
+    except (KeyError, OSError) as error:
+        raise unreadable(adata.filename, error) from error

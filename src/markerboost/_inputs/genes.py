@@ -10,7 +10,7 @@ from anndata import AnnData
 from .._types import Array, Bools, Ints
 from . import options
 from .cells import find_names
-from .expression import frame
+from .expression import as_text, frame
 
 
 def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
@@ -80,9 +80,9 @@ def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
             "For a list of genes, pass adata.var_names.isin(genes)."
         )
     if isinstance(mask_var, pd.Series) and pd.api.types.is_string_dtype(mask_var.index):
-        names = mask_var.index
+        names = as_text(mask_var.index)
     elif len(mask) in (len(var), adata.n_vars):
-        names = adata.var_names if len(mask) == adata.n_vars else var.index
+        names = as_text(adata.var_names) if len(mask) == adata.n_vars else var.index
     else:
         raise ValueError(f"mask_var has {len(mask):,} entries for {len(var):,} genes.")
     allowed = np.zeros(len(var) + 1, bool)

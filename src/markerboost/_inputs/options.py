@@ -82,7 +82,9 @@ def fits_in_memory(what: str, *shape: int) -> None:
 
 def as_list(value: Any) -> list[Any]:
     """One name or many, as a list."""
-    if isinstance(value, str) or not isinstance(value, Iterable):
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return [value.item()]
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
         return [value]
     return sorted(value, key=str) if isinstance(value, set | frozenset) else list(value)
 

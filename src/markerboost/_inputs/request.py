@@ -46,6 +46,15 @@ class Targets(NamedTuple):
         return np.append(np.argsort(index_natsorted(self.names)), -1)[self.labels.codes]
 
 
+class Replay(NamedTuple):
+    """What a stored fit settled, and a repeat of it must not decide anew."""
+
+    scale: str | None  # of values that were fitted as they were
+    order: Ints | None  # of the genes, which puts those that the result names back in their places
+    allowed: Bools | None  # in that order
+    linear: list[str]  # the covariates that are linear terms
+
+
 class Request(NamedTuple):
     targets: Targets
     expression: Expression
@@ -149,24 +158,22 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
         targets = group_targets(adata, groupby, groups, reference, fit_all=fit_all)
     else:
         targets = continuous_targets(adata, arguments["targets"], groups, fit_all=fit_all)
-    table = cells.take_covariates(adata, arguments["covariates"])
+    replay: Replay | None = arguments.get("replay")
+    table = cells.take_covariates(adata, arguments["covariates"], replay.linear if replay else None)
     expression = take_expression(
-        adata, layer, use_raw, normalize, arguments["n_jobs"], arguments.get("known_scale")
+        adata, layer, use_raw, normalize, arguments["n_jobs"], replay.scale if replay else None
     )
-    if expression.normalized and normalize == "auto" and not arguments.get("replayed"):
-        options.logger.warning(
-            "The matrix holds counts: using log1p of counts per 10,000, computed on the fly. "
-            "Pass normalize=False to use them as they are."
-        )
-    elif expression.scale == "linear" and normalize == "auto" and not arguments.get("replayed"):
-        options.logger.warning(
-            "The matrix holds neither counts nor logarithms: using it as it is. If it holds "
-            "corrected counts or counts per million, pass normalize=True."
+    if replay is None and normalize == "auto":
+        _announce(expression)
+    if replay and replay.order is not None:
+        expression = expression._replace(
+            matrix=expression.matrix.take_genes(replay.order), var=expression.var.iloc[replay.order]
         )
     var, names = expression.var, targets.names
     n_labels = max(int(np.count_nonzero(targets.n_cells)), len(targets.reported))
     options.fits_in_memory("The coefficients of these groups", n_labels, len(var))
-    allowed = genes.take_mask(adata, mask_var, var)
+    allowed = replay.allowed if replay else None
+    allowed = genes.take_mask(adata, mask_var, var) if allowed is None else allowed
     mandatory = genes.take_mandatory_genes(
         arguments["mandatory_genes"], names, var, allowed, arguments["n_genes"]
     )
@@ -178,7 +185,9 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
         "normalize_auto": normalize == "auto",
         "scale": expression.scale,
         "mask_var": None if mask_var is None else allowed,
+        "mask_names": None if mask_var is None else _minority(var.index, allowed),
         "covariates": table.names,
+        "linear_covariates": list(table.numeric),
         "checksum": targets.params.get("checksum", 0)
         + _checksum(*table.factors.values(), *table.numeric.values()),
         "mandatory_groups": [
@@ -189,6 +198,28 @@ def take_request(adata: AnnData, arguments: Mapping[str, Any], *, fit_all: bool)
         ],
     }
     return Request(targets, expression, table, allowed, mandatory, params)
+
+
+def _minority(names: Any, allowed: Bools) -> Array:
+    """The genes that a mask bars, or allows if those are fewer: it then survives a reordering."""
+    return names[allowed != mostly(allowed)].to_numpy(object)
+
+
+def mostly(mask: Bools) -> bool:
+    return bool(2 * mask.sum() >= len(mask))
+
+
+def _announce(expression: Expression) -> None:
+    if expression.normalized:
+        options.logger.warning(
+            "The matrix holds counts, or values in proportion to them: using log1p of counts per "
+            "10,000, computed on the fly. Pass normalize=False to use them as they are."
+        )
+    elif expression.scale == "linear":
+        options.logger.warning(
+            "The matrix holds neither counts nor logarithms: using it as it is. To have it "
+            "log-normalised, pass normalize=True."
+        )
 
 
 def _checksum(*arrays: Array) -> int:

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._types import Floats, Ints
-from .store import FORMAT_VERSION, check_name, storable
+from .store import FORMAT_VERSION, check_name, check_writable, storable
 
 
 def check_annotation_key(adata: AnnData, key: str) -> None:
@@ -28,6 +28,7 @@ def write_annotation(
     adata: AnnData, key: str, groups: list[str], codes: Ints, confidence: Floats,
     probabilities: Floats, record: dict[str, Any],
 ) -> None:  # fmt: skip
+    check_writable(adata)
     adata.obsm[key] = probabilities
     adata.obs[key] = pd.Categorical.from_codes(codes, groups)
     adata.obs[f"{key}_confidence"] = confidence

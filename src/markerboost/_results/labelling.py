@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._inputs.cells import Labels, as_labels, obs_column
+from .._inputs.expression import as_text
 
 # Cells on record, besides the first of each group.
 _SAMPLE = 250
@@ -20,9 +21,11 @@ def record(adata: AnnData, labels: Labels) -> dict[str, Any]:
     firsts = np.searchsorted(np.maximum.accumulate(codes), np.arange(len(order)))
     rows = np.union1d(firsts, np.arange(0, len(codes), len(codes) // _SAMPLE + 1))
     rows = rows[labels.codes[rows] >= 0]
-    return {
+    names = adata.obs_names
+    shared = {} if names.is_unique else {"shared": names.duplicated(keep=False)[rows]}
+    return shared | {
         "groups": np.array(labels.names, object)[labels.codes[rows]],
-        "cells": adata.obs_names[rows].to_numpy(object),
+        "cells": as_text(names[rows]).to_numpy(object),
         "rows": rows,
         "n_obs": adata.n_obs,
         "checksum": zlib.crc32(codes.astype("<i4").tobytes()),
@@ -40,15 +43,21 @@ def renames(adata: AnnData, groupby: str, then: dict[str, Any], key: str) -> dic
 
     # Cells may have been dropped or reordered, so long as those on record keep their labels.
     names = np.array([*labels.names, None], object)[labels.codes]
-    on_record = adata.obs_names.isin(then["cells"])
-    found = set(zip(adata.obs_names[on_record], names[on_record], strict=True))
+    cells = as_text(adata.obs_names)
+    on_record = cells.isin(then["cells"])
+    found = set(zip(cells[on_record], names[on_record], strict=True))
     present = {cell for cell, _ in found}
-    recorded = list(zip(then["cells"], then["groups"], strict=True))
+    # A name that several cells had may now be another's.
+    telling = ~np.asarray(then.get("shared", np.zeros(len(then["rows"]))), bool)
+    recorded = zip(then["cells"][telling], then["groups"][telling], strict=True)
     same_cells = now["n_obs"] == then["n_obs"] and np.array_equal(
-        adata.obs_names[then["rows"]], then["cells"]
+        cells[then["rows"]], then["cells"]
     )
+    # With new names for the cells, only their places tell who is who.
+    unmatched = not present and now["checksum"] == then["checksum"]
     if (
         same_cells
+        or (unmatched and not np.array_equal(now["groups"], then["groups"]))
         or not set(now["groups"]) <= set(then["groups"])
         or any(cell in present and (cell, group) not in found for cell, group in recorded)
     ):

@@ -1,5 +1,6 @@
 """Writing a result to an AnnData, and reading it back."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,13 +10,15 @@ from anndata import AnnData
 
 from .._inputs import options
 from .._inputs.cells import find_names
-from .._inputs.expression import check_anndata
+from .._inputs.expression import as_text, check_anndata
 from .._inputs.genes import match_genes
 from .._inputs.request import Request
 from . import labelling
 from .tables import COLUMNS, Table
 
 FORMAT_VERSION = 1
+# A key is also the name of a dataset in HDF5 and of a folder in zarr.
+_KEY, _LONGEST_KEY = re.compile(r"(?!\.|(_index|zarr\.json)\Z)[^/\\\0]+"), 240
 _GROUP_COLUMNS = {"group", "predicted"}
 # The function that writes each table that a result may lack.
 _WRITERS = {
@@ -78,10 +81,18 @@ def check_name(adata: AnnData, key: Any) -> None:
     check_anndata(adata)
     if adata.n_obs == 0:
         raise ValueError("The AnnData has no cells.")
-    if not isinstance(key, str) or not key.strip(".") or key[0] == "." or set(key) & set("/\\\0"):
+    if not isinstance(key, str) or not _KEY.fullmatch(key) or len(key.encode()) > _LONGEST_KEY:
         raise ValueError(
-            f"key_added must be a name without '/' that does not start with '.', not {key!r}: "
-            "the AnnData could not be saved."
+            "key_added must be a short name without '/' that does not start with '.' and is not "
+            f"'_index' or 'zarr.json', not {key!r}: the AnnData could not be saved."
+        )
+
+
+def check_writable(adata: AnnData) -> None:
+    if adata.is_view and adata.isbacked:
+        raise ValueError(
+            "anndata lets nothing be stored in a view of a backed file. Pass copy=True, or use the "
+            "whole file and give the other cells a missing label."
         )
 
 
@@ -100,10 +111,13 @@ def write(
     adata: AnnData, key: str, request: Request, params: dict[str, Any],
     tables: dict[str, Table], stops: dict[int, float],
 ) -> None:  # fmt: skip
+    check_writable(adata)
     groups, markers = tables["summary"]["group"], tables["markers"]
     # `.raw` may hold genes that `var` lacks.
     rows = np.full(len(request.expression.var) + 1, -1)
-    rows[match_genes(adata.var_names, request.expression.var.index)] = np.arange(adata.n_vars)
+    rows[match_genes(as_text(adata.var_names), request.expression.var.index)] = np.arange(
+        adata.n_vars
+    )
     rows = rows[markers["position"]]
     columns = np.repeat(np.arange(len(groups)), tables["summary"]["n_genes"])
     coefficients = np.zeros((adata.n_vars, len(groups)))
@@ -129,6 +143,7 @@ def extend(
     adata: AnnData, result: Result, name: str, params: dict[str, Any], tables: dict[str, Table]
 ) -> None:
     """Add tables to a result, with groups under the names that the result has for them."""
+    check_writable(adata)
     stored_names = {now: then for then, now in result.renames.items()}
     for table in tables.values():
         for column in _GROUP_COLUMNS & set(table):

@@ -13,7 +13,7 @@ from anndata import AnnData
 
 from .. import get, pl, tl
 from .._inputs.cells import obs_column
-from .._inputs.expression import locate
+from .._inputs.expression import gene_table
 from .._inputs.genes import gene_names, take_mask
 from .._results.model import load_model
 from ..pl._layout import MAX_PANELS
@@ -135,7 +135,7 @@ def _opened(given: Given) -> Any:
 
 def _genes(adata: AnnData, given: Given) -> tuple[list[str], pd.Series]:
     """The genes that must be in the result, and the mask of those that may."""
-    var = locate(adata, given.get("layer"), given["use_raw"])[2]
+    var = gene_table(adata, given.get("layer"), given["use_raw"])
     symbols = gene_names(var, given.get("gene_symbols"))
     lists = {
         name: _read.listed_genes(path, var.index, symbols, skip_unknown=given["skip_unknown_genes"])

@@ -5,8 +5,9 @@ from anndata import AnnData
 
 from .. import _results
 from .._inputs import options
-from .._inputs.expression import frame
-from .._inputs.genes import find_genes, gene_names
+from .._inputs.expression import frame, with_text_names
+from .._inputs.genes import gene_names
+from .._results.replay import current_positions
 from .._types import Array
 
 
@@ -14,6 +15,10 @@ def named(
     adata: AnnData, result: _results.Result, table: pd.DataFrame, gene_symbols: str | None
 ) -> pd.DataFrame:
     """The table as users get it: without positions, which go stale, and with symbols if wanted."""
+    if gene_symbols in set(table) - {"names", "position", "alternative_position"}:
+        raise ValueError(
+            f"The table has a column {gene_symbols!r} of its own. Rename that column of adata.var."
+        )
     for names, prefix in (("names", ""), ("alternative", "alternative_")):
         if names not in table:
             continue
@@ -36,14 +41,7 @@ def _symbols(
     known = {name for table in tables for name in table.columns}
     if column not in known:
         raise options.unknown(column, known, "adata.var column")
-    var = next(frame(table) for table in tables if column in table.columns)
-    # Positions tell genes of one name apart, so long as the genes have not moved.
-    if not (positions < len(var)).all() or (var.index[positions] != names).any():
-        gone = names[~pd.Index(names).isin(var.index)]
-        if len(gone):
-            raise ValueError(
-                f"The result {result.key!r} is stale: its genes {options.listing(set(gone))} are "
-                f"no longer in the var table that holds {column!r}."
-            )
-        positions = find_genes(names, var)[pd.factorize(names)[0]]
+    var = with_text_names(next(frame(table) for table in tables if column in table.columns))
+    genes = pd.DataFrame({"names": names, "position": positions})
+    positions = current_positions(result, genes, var.index)
     return gene_names(var.iloc[positions], column).to_numpy(object)

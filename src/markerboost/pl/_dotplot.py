@@ -10,8 +10,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from .. import _results, get
 from .._inputs import options
-from .._inputs.cells import Labels, take_groups
+from .._inputs.cells import Labels, take_labels
 from .._inputs.expression import Expression
+from .._results.replay import stored_expression
 from .._types import Floats, Ints
 from . import _layout as layout
 from ._docs import shared_docs
@@ -40,9 +41,10 @@ def dotplot(
 ) -> dict[str, Axes] | None:
     """Draw the best genes of each signature with scanpy's dot plot, on the matrix that was fitted.
 
-    That is the fit's layer or `.raw`, log-normalised if the fit did so. If it has changed since,
-    this is an error. Data with negative values have no detected fraction, so their dots are of one
-    size. The axes are returned by name, as `sc.pl.dotplot` returns them.
+    That is the fit's layer or `.raw`, log-normalised if it holds counts. Cells and genes may have
+    been dropped or reordered since, and counts log-normalised to any sum; other changes to the
+    values are an error. Data with negative values have no detected fraction, so their dots are of
+    one size. The axes are returned by name, as `sc.pl.dotplot` returns them.
 
     Parameters
     ----------
@@ -68,7 +70,7 @@ def dotplot(
     if groupby is None:
         result.require_groups("Without groupby=, pl.dotplot")
         groupby = result.params["groupby"]
-    labels = take_groups(adata, groupby)
+    labels = take_labels(adata, groupby)
     genes = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is None:
         n_genes = min(max(round(_USUAL_GENES / max(genes["group"].nunique(), 1)), 1), 10)
@@ -83,8 +85,10 @@ def dotplot(
             f"There are {len(rows):,} rows and {len(genes):,} genes; the limits are {MAX_PANELS} "
             f"and {_MOST_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
         )
-    expression = _results.stored_request(adata, result, None).expression
-    positions = result.table("markers", groups)["position"].to_numpy()[genes.index]
+    if not rows:
+        raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")
+    markers = result.table("markers", groups).loc[genes.index]
+    expression, positions = stored_expression(adata, result, markers)
     means, fractions = _summarise(expression, positions, labels)
 
     row_labels = list(map(layout.one_line, rows))

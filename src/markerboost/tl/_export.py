@@ -10,6 +10,7 @@ from .. import _results
 from .._inputs import options
 from .._inputs.genes import find_genes
 from .._inputs.request import Request
+from .._results.store import check_writable
 from .._results.tables import log_fold_changes
 from .._types import Floats
 from ._fit import copied, stored_plan
@@ -86,6 +87,7 @@ def to_rank_genes_groups(
         "markerboost_key": key,
     }
     adata = copied(adata) if copy else adata
+    check_writable(adata)
     adata.uns[key_added] = entry
     return adata if copy else None
 

@@ -1,5 +1,7 @@
 """Simulated data with known markers."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,7 +12,8 @@ from ._matrix.threads import map_threads
 from ._types import Floats, Ints
 
 _TYPES_PER_LINEAGE = 3
-_CELLS_PER_BLOCK = 1000
+# Each block has a random stream of its own. Its rates are made in pieces that fit the cache.
+_CELLS_PER_BLOCK, _VALUES_PER_PIECE = 1000, 2**16
 _DEPTH_SPREAD = 0.35
 # Each cell takes one of a few states. Genes that vary over them are correlated and overdispersed.
 _N_STATES, _STATE_SPREAD = 4, 0.25
@@ -99,12 +102,17 @@ def simulate(
     by_state = random.lognormal(0, _STATE_SPREAD, (_N_STATES, n_genes))
     background = base * by_donor[:, None] * by_state  # donors × states × genes
 
-    def draw(job: tuple[Ints, np.random.Generator]) -> sparse.csr_matrix:
-        cells, random = job
+    def rates_of(cells: Ints) -> Floats:
         rates = background[donors[cells], states[cells]]
         rates *= by_type[types[cells]]
         rates *= depths[cells, None]
-        return _poisson(rates, random)
+        return rates
+
+    def draw(job: tuple[Ints, np.random.Generator]) -> sparse.csr_matrix:
+        cells, random = job
+        height = max(_VALUES_PER_PIECE // n_genes, 1)
+        pieces = (rates_of(cells[k : k + height]) for k in range(0, len(cells), height))
+        return _poisson(pieces, random)
 
     blocks = np.array_split(np.arange(n_cells), -(-n_cells // _CELLS_PER_BLOCK))
     jobs = list(zip(blocks, random.spawn(len(blocks)), strict=True))
@@ -141,19 +149,23 @@ def _scaled_to_detect(rates: Floats, detected: float) -> Floats:
     return rates
 
 
-def _poisson(rates: Floats, random: np.random.Generator) -> sparse.csr_matrix:
-    """Counts of a Poisson process: one uniform number settles the many zeros.
+def _poisson(pieces: Iterable[Floats], random: np.random.Generator) -> sparse.csr_matrix:
+    """Counts of a Poisson process, from runs of rows of rates: one uniform number settles a zero.
 
     The first event comes after an exponential wait, and what is left of the rate brings the rest.
     """
-    uniform = random.random(rates.shape, dtype=np.float32)
-    # The wait, -log(1 - u), is at least u.
-    places = np.flatnonzero(uniform < rates)
-    left = rates.ravel()[places] + np.log1p(-uniform.ravel()[places])
-    places, left = places[left > 0], left[left > 0]
-    indptr = np.searchsorted(places, np.arange(len(rates) + 1) * rates.shape[1])
+    found, n_rows = [], 0
+    for rates in pieces:
+        uniform, width = random.random(rates.shape, dtype=np.float32), rates.shape[1]
+        # The wait, -log(1 - u), is at least u.
+        places = np.flatnonzero(uniform < rates)
+        left = rates.ravel()[places] + np.log1p(-uniform.ravel()[places])
+        found.append((places[left > 0] + n_rows * width, left[left > 0]))
+        n_rows += len(rates)
+    places, left = map(np.concatenate, zip(*found, strict=True))
+    indptr = np.searchsorted(places, np.arange(n_rows + 1) * width)
     counts = (1 + random.poisson(left)).astype(np.float32)
-    return sparse.csr_matrix((counts, places % rates.shape[1], indptr), shape=rates.shape)
+    return sparse.csr_matrix((counts, places % width, indptr), shape=(n_rows, width))
 
 
 def _named(prefix: str, codes: Ints, n_levels: int) -> pd.Categorical:

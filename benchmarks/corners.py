@@ -17,20 +17,23 @@ import matplotlib.pyplot as plt
 from .calls import CALLS, TABLES, Case
 from .common import quieten
 from .shapes import SHAPES
-from .stopwatch import apart, within
+from .stopwatch import Timing, apart, within
 
 LIMIT = 15  # seconds for any call
 # A peer is stopped once it has taken this many seconds, and this many times our time.
-_PATIENCE, _LEAD = 1, 1.5
+PATIENCE, _LEAD = 1, 1.5
 
 
-def measure(case, names, limit):
+def measure(case, names, limit, patience):
     """Our timing of each call and the best of its peers'. What builds on a failure is left out."""
     ours, theirs, stored = {}, {}, set()
 
     def clock(prepare, seconds, native=False):
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            function = prepare(case)
+            try:
+                function = prepare(case)
+            except Exception as error:
+                return Timing(0, error=type(error).__name__)
             # A full collection of all that earlier calls left would fall on one run at random.
             gc.freeze()
             timing = (apart if native else within)(function, seconds)
@@ -56,13 +59,13 @@ def measure(case, names, limit):
         ours[name] = mine = clock(call.prepare, limit)
         if mine.finished and not case.shape.view:
             stored.add(name)
-        patience = min(max(_PATIENCE, _LEAD * mine.seconds), limit)
+        allowed = min(max(patience, _LEAD * mine.seconds), limit)
         for peer in call.peers:
             known = theirs.get(peer)
-            if known is None or (known.stopped and known.seconds < patience):
+            if known is None or (known.stopped and known.seconds < allowed):
                 # One that serves several calls gets longer, which is cheaper than starting again.
                 shared = sum(peer in other.peers for other in CALLS.values()) > 1
-                theirs[peer] = clock(peer.prepare, limit if shared else patience, peer.native)
+                theirs[peer] = clock(peer.prepare, limit if shared else allowed, peer.native)
         timings = [theirs[peer] for peer in call.peers]
         best = min(timings, key=lambda own: (not own.finished, own.seconds), default=None)
         print(f"{case.shape.title}, {name}: {cell(mine, best)}", file=sys.stderr, flush=True)
@@ -98,12 +101,14 @@ def print_table(title, names, results):
     print(lines[0], "|---" * len(rows[0]) + "|", *lines[1:], "", sep="\n")
 
 
-def run(shapes=SHAPES, names=CALLS, limit=LIMIT):
+def run(shapes=SHAPES, names=CALLS, limit=LIMIT, patience=PATIENCE):
     plt.switch_backend("agg")
     results = {}
     for shape in shapes:
         with tempfile.TemporaryDirectory() as folder:
-            results[shape] = dict(measure(Case(SHAPES[shape], Path(folder)), names, limit))
+            case = Case(SHAPES[shape], Path(folder))
+            results[shape] = dict(measure(case, names, limit, patience))
+        del case
         gc.collect()
     for title, calls in TABLES.items():
         if chosen := [name for name in calls if name in names]:
@@ -117,9 +122,11 @@ if __name__ == "__main__":
     parser.add_argument("--shape", action="append", choices=SHAPES, help="repeatable")
     parser.add_argument("--call", action="append", help="a name or a pattern with *; repeatable")
     parser.add_argument("--limit", type=float, default=LIMIT, help="seconds for any call")
+    parser.add_argument("--patience", type=float, default=PATIENCE, help="least seconds for a peer")
     arguments = parser.parse_args()
     wanted = set()
     for pattern in arguments.call or ["*"]:
         wanted.update(fnmatch.filter(CALLS, pattern) or parser.error(f"no call is {pattern!r}"))
     quieten()
-    run(arguments.shape or SHAPES, [name for name in CALLS if name in wanted], arguments.limit)
+    names = [name for name in CALLS if name in wanted]
+    run(arguments.shape or SHAPES, names, arguments.limit, arguments.patience)

@@ -29,6 +29,12 @@ def random(request):
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
+@pytest.fixture(autouse=True)
+def _settled_classifier(monkeypatch):
+    """It stops once it is close enough for labels. A cell on a border could then go either way."""
+    monkeypatch.setattr("markerboost._solvers.linear.softmax._TOLERANCE", 1e-4)
+
+
 @pytest.fixture
 def data(random):
     """Uneven groups and correlated genes. The values are continuous, so no two genes tie."""
@@ -71,7 +77,7 @@ def array_allboost(adata, n_jobs=None):
 
 def array_gblinear(adata, n_jobs=None):
     y = adata.obs["group"] == "γ/0"
-    options = {"objective": "binary:logistic", "alpha": 0.02, "reg_lambda": 0.01, "tol": 1e-7}
+    options = {"objective": "binary:logistic", "alpha": 0.02, "reg_lambda": 0.01, "tol": 1e-8}
     return by_gene(adata, mb.gblinear(adata.X, y, n_jobs=n_jobs, **options).weights)
 
 
@@ -157,7 +163,7 @@ BY_POSITION = {"array_stability"}
 BY_POSITION |= {name for name in CALLS if re.match("stability|evaluate|.*_(cv|scores)", name)}
 
 #: How closely the columns that an iterative solver may have made are settled.
-ITERATIVE = {"coefficient": 3e-4, "importance": 3e-4, "auroc": 2e-3, "label_confidence": 2e-2}
+ITERATIVE = {"coefficient": 3e-4, "importance": 3e-4, "label_confidence": 1e-5}
 
 
 def calls(names=CALLS, but=()):

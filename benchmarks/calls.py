@@ -136,8 +136,13 @@ def structboost(name, case):
 
     from .allboost import structboost_inputs
 
+    adata = case.adata
+    if not sparse.issparse(adata.X):
+        # It refuses constant genes.
+        adata = adata[:, adata.X.any(axis=0)].copy()
+
     def run():
-        matrix, targets, fixed = structboost_inputs(case.adata, case.shape.covariates)
+        matrix, targets, fixed = structboost_inputs(adata, case.shape.covariates)
         options = {"mandatory_features": fixed, "stepno": case.shape.stepno}
         return getattr(structboost, name)(matrix, targets, **options)
 

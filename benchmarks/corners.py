@@ -9,6 +9,7 @@ import gc
 import io
 import sys
 import tempfile
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -26,7 +27,7 @@ PATIENCE, _LEAD = 1, 1.5
 
 def measure(case, names, limit, patience):
     """Our timing of each call and the best of its peers'. What builds on a failure is left out."""
-    ours, theirs, stored = {}, {}, set()
+    ours, theirs, stored, start = {}, {}, set(), time.perf_counter()
 
     def clock(prepare, seconds, native=False):
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
@@ -68,7 +69,8 @@ def measure(case, names, limit, patience):
                 theirs[peer] = clock(peer.prepare, limit if shared else allowed, peer.native)
         timings = [theirs[peer] for peer in call.peers]
         best = min(timings, key=lambda own: (not own.finished, own.seconds), default=None)
-        print(f"{case.shape.title}, {name}: {cell(mine, best)}", file=sys.stderr, flush=True)
+        elapsed = f"[{time.perf_counter() - start:3.0f} s]"
+        print(elapsed, f"{case.shape.title}, {name}:", cell(mine, best), file=sys.stderr)
         yield name, (mine, best)
 
 

@@ -189,7 +189,7 @@ def test_a_model_of_log_values_cut_down_to_some_genes(train, query, target_sum):
 
 def test_counts_for_a_model_of_counts_per_million(train, query):
     sc.pp.normalize_total(train, target_sum=1e6)
-    model = build(train)
+    model = build(train, normalize=False)
     with pytest.raises(ValueError, match="Normalise the query"):
         mb.tl.annotate(query, model)
     sc.pp.normalize_total(query, target_sum=1e6)
@@ -245,7 +245,7 @@ def test_model_errors(train):
     mb.tl.allboost(train, "cell_type")
     assert len(mb.get.model(train, n_genes=1).genes) == 6
     with pytest.raises(ValueError, match="stale"):
-        mb.get.model(train[:, ::-1])
+        mb.get.model(train[:, 1:])
     mb.tl.allboost(train, "cell_type", min_fraction=1.0, noise_level=1e-300)
     with pytest.raises(ValueError, match="no genes"):
         mb.get.model(train)

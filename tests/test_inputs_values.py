@@ -57,6 +57,7 @@ OTHERS = {
     "base_2": lambda x: np.log2(1 + x),
     "square_roots": np.sqrt,
     "unit_variance": lambda x: logged(x) / (logged(x).std(axis=0) + 1e-9),
+    "genes_rescaled": lambda x: logged(x) * np.geomspace(1e-3, 1e3, x.shape[1]),
     "detected": lambda x: x > 0,
 }
 

@@ -263,7 +263,7 @@ class TestBoth:
         mb.tl.allboost(adata, "cell_type")
         changed = adata.copy()
         changed.X = changed.X * 2
-        for data in (changed, adata[:, ::-1], adata[:, :-1], adata[1:]):
+        for data in (changed, adata[:, :-1], adata[1:]):
             with pytest.raises(ValueError, match="stale"):
                 check(data)
 

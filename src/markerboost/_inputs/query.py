@@ -35,6 +35,8 @@ def match_query(genes: Sequence[str], var: pd.DataFrame, gene_symbols: str | Non
 
 
 def first_places(genes: Sequence[str], names: pd.Index) -> Ints:
+    if names.is_unique:
+        return names.get_indexer(genes)
     firsts = np.flatnonzero(~names.duplicated())
     return np.append(firsts, -1)[names[firsts].get_indexer(genes)]
 

@@ -47,7 +47,9 @@ def measure_scale(expression: Expression, names: list[str]) -> Scale:
     values = _sample(expression.matrix, expression.log_base if logged else None, _SAMPLE)
     means, totals = values.sum(axis=0), values.sum(axis=1)
     # Three digits are enough, and keep a model file small.
-    shares = np.array([float(f"{share:.2e}") for share in (means / (means.sum() or 1.0)).tolist()])
+    shares = means / (means.sum() or 1.0)
+    powers = 10.0 ** (2 - np.floor(np.log10(shares.clip(1e-20))))
+    shares = np.rint(shares * powers) / powers
     low, total, high = np.quantile(totals, [0.05, 0.5, 0.95]).tolist()
     uneven = high > _UNEVEN * low
     full_total = _full_total(values.tocsr()) if logged and uneven else 0.0
@@ -93,7 +95,7 @@ def _yardstick(query: Expression, scale: Scale, places: Ints) -> _Yardstick:
         # The training genes are a few of those that were normalised, and the query has the rest.
         return _Yardstick(query.matrix, scale.full_total, scale.full_total > 0, share)
     # Totals run over the genes that both have, so that missing ones do not inflate the others.
-    shared = query.matrix.take_genes(np.unique(places[places >= 0]))
+    shared = query.matrix.take_genes(np.flatnonzero(np.bincount(places[places >= 0])))
     return _Yardstick(shared, scale.total * share, share >= _ENOUGH and not scale.uneven, share)
 
 

@@ -10,8 +10,8 @@ from .matrix import Checked
 
 # No logarithm of an expression value is larger, in any usual base.
 _LARGEST_LOG = 30.0
-# Genes that were scaled to unit variance do not spread this far, even within one cell type.
-_WIDEST_SCALED = 5.0
+# Between a few cells, the non-zero logarithms of a gene differ by less than this factor.
+_WIDEST_LOGS = 6.0
 # Rounding to float32 moves a ratio or a sum by far less than this share.
 _EXACT = 1e-5
 _GLANCES, _ENOUGH_VALUES, _ENOUGH_CELLS = (12, 200, 3000), 500, 5
@@ -98,11 +98,14 @@ def _multiples(cells: Any) -> bool:
 
 
 def _spread_like_counts(cells: Any) -> bool:
-    """As in corrected counts or FPKM: zeros, and common genes that vary widely."""
-    size = cells.shape[0]
-    if not _has_zeros(cells):
+    """As in corrected counts or FPKM: zeros, and common genes that vary by large factors.
+
+    Logarithms do not, whatever each gene has been multiplied by.
+    """
+    if not _has_zeros(cells) or cells.shape[0] < _ENOUGH_CELLS:
         return False
-    found, sums, squares = (
-        np.bincount(cells.indices, weights) / size for weights in (None, cells.data, cells.data**2)
-    )
-    return bool(((found > 0.75) & (squares - sums**2 > _WIDEST_SCALED**2)).any())
+    cells = cells[: _GLANCES[0]]
+    found = np.bincount(cells.indices, minlength=cells.shape[1])
+    common = cells[:, np.flatnonzero(found > 0.75 * cells.shape[0])].toarray()
+    lows = np.where(common > 0, common, np.inf).min(axis=0)
+    return bool(4 * np.count_nonzero(common.max(axis=0) > _WIDEST_LOGS * lows) > len(lows))

@@ -115,9 +115,8 @@ def write(
     groups, markers = tables["summary"]["group"], tables["markers"]
     # `.raw` may hold genes that `var` lacks.
     rows = np.full(len(request.expression.var) + 1, -1)
-    rows[match_genes(as_text(adata.var_names), request.expression.var.index)] = np.arange(
-        adata.n_vars
-    )
+    places = match_genes(as_text(adata.var_names), request.expression.var.index)
+    rows[places] = np.arange(adata.n_vars)
     rows = rows[markers["position"]]
     columns = np.repeat(np.arange(len(groups)), tables["summary"]["n_genes"])
     coefficients = np.zeros((adata.n_vars, len(groups)))

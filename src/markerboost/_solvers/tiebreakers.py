@@ -25,7 +25,7 @@ def find_tiebreakers(
     gram = means @ np.linalg.solve(covariance, means.T)
     confused = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram < _CONFUSED
     np.fill_diagonal(confused, False)
-    groups = confused.any(axis=1)
+    groups = confused.sum(axis=1) > 0
     size = min(_PER_GROUP * int(groups.sum()), most)
     if not size:
         return genes[:0]

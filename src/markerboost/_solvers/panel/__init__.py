@@ -54,7 +54,7 @@ def choose_panel(matrix: Matrix, labels: Ints, covariates: Covariates, brief: Br
 
 def panel_sample(labels: Ints) -> Ints:
     """The cells that the covariance is estimated from. Means use all."""
-    return thinned(labels, max(_CELLS // np.count_nonzero(np.bincount(labels)), _FEWEST_PER_GROUP))
+    return thinned(labels, max(_CELLS // len(np.unique(labels)), _FEWEST_PER_GROUP))
 
 
 def _group_effects(design: Design) -> Floats:

@@ -37,7 +37,7 @@ def panel_with_scores(
             calls = calls[np.arange(brief.n_genes).clip(max=len(calls) - 1)]
             codes = calls + n_groups * np.arange(brief.n_genes)[:, None]
             for tally, counted in zip(tallies, (codes[calls == labels[test]], codes), strict=False):
-                tally.flat = np.bincount(counted.ravel(), minlength=tally.size)
+                tally.ravel()[:] = np.bincount(counted.ravel(), minlength=tally.size)
             tallies[2] = np.bincount(labels[test], minlength=n_groups)
         return panel, tallies
 

@@ -53,6 +53,16 @@ def test_n_genes(pbmc, options, size):
     assert mb.get.summary_df(pbmc)["n_genes"].tolist() == [size] * 10
 
 
+@pytest.mark.parametrize("options", [{"n_genes": 25}, {"alpha": 0.003}, {"alpha": "cv"}])
+def test_a_pool_finds_what_all_candidates_would(pbmc, options, monkeypatch):
+    options = {"use_raw": True, "copy": True, **PLAIN, **options}
+    every = mb.tl.gblinear(pbmc, "bulk_labels", **options).varm["markerboost"]
+    monkeypatch.setattr("markerboost._solvers.linear.pool._FEW_VALUES", 0)
+    pooled = mb.tl.gblinear(pbmc, "bulk_labels", **options).varm["markerboost"]
+    assert_array_equal(pooled != 0, every != 0)
+    assert_allclose(pooled, every, atol=1e-3)
+
+
 def test_alpha_too_large(adata):
     mb.tl.gblinear(adata, "cell_type", alpha=50)
     assert reasons(adata).tolist() == ["no gene enters at this alpha"] * 5

@@ -172,12 +172,8 @@ class Matrix:
         if counts is None:
             return sparse.vstack(list(parts), format="csc")
         starts = blocks.bounds(counts)
-        data, rows, ends, first = (
-            np.zeros(starts[-1], dtype),
-            np.zeros(starts[-1], np.int32),
-            starts[:-1].copy(),
-            0,
-        )
+        data, rows = np.zeros(starts[-1], dtype), np.zeros(starts[-1], np.int32)
+        ends, first = starts[:-1].copy(), 0
         for part in parts:
             if (ends + np.diff(part.indptr) > starts[1:]).any():
                 raise RuntimeError("The matrix changed while it was being read.")

@@ -1,7 +1,6 @@
 """Rounds of coordinate descent over features held in memory."""
 
 import warnings
-from collections import deque
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
@@ -185,7 +184,10 @@ class _Mixer:
         everywhere = np.bincount(owners)[owners] == len(self._biases)
         self._free, self._owners = free[everywhere], owners[everywhere]
         memory = min(_MEMORY, 3 + _MEMORY_VALUES // len(features))
-        self._past: deque[tuple[Floats, Floats]] = deque(maxlen=memory)
+        # How the step and the goal changed from round to round, in rings; the first one's Gram.
+        self._steps, self._goals = np.empty((2, memory, len(features)))
+        self._gram, self._n_changes = np.empty((memory, memory)), 0
+        self._last: tuple[Floats, Floats] | None = None
 
     def trials(self, weights: Floats, goal: Floats) -> Iterator[Floats]:
         """Ever more cautious points to go to, after a round that led from `weights` to `goal`."""
@@ -193,14 +195,15 @@ class _Mixer:
         goal[free] -= np.bincount(owners, goal[free])[owners] / len(biases)
         step = goal - weights
         step[biases] += self._bias_change(step)
-        self._past.append(last := (step * self._scale, goal))
-        if len(self._past) > 1:
-            trial = _extrapolate(*map(np.array, zip(*self._past, strict=True)))
+        step *= self._scale
+        last, self._last = self._last, (step, goal)
+        if last is not None:
+            trial = self._extrapolate(step, goal, *last)
             crossed = trial * (self._kinked & (trial * goal <= 0))
             trial -= crossed
             trial[biases] += self._bias_change(crossed)
             yield trial
-            self._past = deque([last], self._past.maxlen)
+            self._n_changes = 0
         yield goal
         for halvings in range(1, _HALVINGS):
             yield weights + 0.5**halvings * (goal - weights)
@@ -209,10 +212,15 @@ class _Mixer:
         """What a step of the weights adds to each output's mean margin."""
         return np.bincount(self._outputs, step * self._means).astype(np.float64)
 
-
-def _extrapolate(steps: Floats, goals: Floats) -> Floats:
-    """The mix of the last rounds' goals at which the mix of their steps is shortest."""
-    changes = steps[:-1] - steps[-1]
-    gram = changes @ changes.T
-    gram += np.diag(1e-10 * gram.diagonal() + 1e-300)
-    return goals[-1] - np.linalg.solve(gram, changes @ steps[-1]) @ (goals[:-1] - goals[-1])
+    def _extrapolate(
+        self, step: Floats, goal: Floats, last_step: Floats, last_goal: Floats
+    ) -> Floats:
+        """The mix of the last rounds' goals at which the mix of their steps is shortest."""
+        new = self._n_changes % len(self._gram)
+        self._n_changes += 1
+        self._steps[new], self._goals[new] = step - last_step, goal - last_goal
+        n = min(self._n_changes, len(self._gram))
+        steps, gram = self._steps[:n], self._gram[:n, :n]
+        gram[new] = gram[:, new] = steps @ steps[new]
+        gram[new, new] = gram[new, new] * (1 + 1e-10) + 1e-300
+        return goal - np.linalg.solve(gram, steps @ step) @ self._goals[:n]

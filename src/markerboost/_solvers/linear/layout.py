@@ -10,12 +10,12 @@ from ..._matrix.lanes import LANES, aligned_zeros
 from ..._matrix.memory import unsigned
 from ..._matrix.threads import map_threads
 from ..._types import Array, Bools, Floats, Ints
-from .sweep import Columns, Runs
+from .sweep import Columns, Runs, write_out
 
 # A stored value costs as much as this many cells of a column that is written out, and a stored
 # value in all lanes as much as this many in one.
 _SPARSE_COST, _LANES_COST = 6, 2.5
-_MOST_DENSE_VALUES = 2**23
+_MOST_DENSE_VALUES = 4_000_000
 # Below this many values per kernel, starting threads costs more than they save.
 _SERIAL = 2**20
 
@@ -46,13 +46,14 @@ class Layout:
             for first in range(0, len(mask), LANES)
         ]
         alone = [task.runs.features for task in self._tasks if task.width == 1]
-        dense = np.intersect1d(fullest, np.concatenate([[-1], *alone]))
+        dense = np.sort(fullest[np.isin(fullest, np.concatenate([[-1], *alone]))])
         slots = np.full(len(lengths), -1)
         slots[dense] = np.arange(len(dense))
         self._columns = Columns(
             matrix.data, unsigned(matrix.indices), matrix.indptr.astype(np.int64),
-            matrix[:, dense].T.toarray(order="C"), slots,
+            np.zeros((len(dense), n_cells)), slots,
         )  # fmt: skip
+        write_out(self._columns)
 
         self.features = np.concatenate([t.runs.features.repeat(t.width) for t in self._tasks])
         outputs = np.concatenate([t.outputs.start + _outputs(t) for t in self._tasks])

@@ -29,7 +29,8 @@ def published_rounds(
     total_weight: float,
 ) -> Fit:  # fmt: skip
     n_outputs, n_genes = len(loss.y), matrix.shape[1]
-    layout = Layout(matrix.to_csc(), np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
+    counts = matrix.moments(np.zeros(matrix.shape[0], np.int64), 1).counts[0]
+    layout = Layout(matrix.to_csc(counts), np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
     descent = Descent(loss, layout)
     # The published floor on the curvature is for weights that do not sum to 1.
     found = descent.run_published(
@@ -60,9 +61,10 @@ def optimum(
     slack = 1.0 if alpha == 0 else 1e3
 
     for _ in range(_MOST_CHECKS):
-        new = np.setdiff1d(np.flatnonzero(mask.any(axis=0)), held)
+        new = np.setdiff1d(np.flatnonzero(mask.any(axis=0)), held, assume_unique=True)
         if len(new):
-            columns = sparse.hstack([columns, design.to_csc(new)], format="csc")
+            more = design.to_csc(new)
+            columns = sparse.hstack([columns, more], format="csc") if len(held) else more
             held = np.append(held, new)
         layout, places = Layout(columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
         descent = Descent(loss, layout)

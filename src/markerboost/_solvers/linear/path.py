@@ -58,7 +58,7 @@ def follow_path(
     for t, gram in design.grams(fixed).items():
         invert(gram, design.norms[fixed[t]], fixed[t])
     loss = balanced_loss(settings.objective, design.labels, problem.groups)
-    members = first_members(design, targets)
+    members = first_members(design, targets, settings.n_genes or 0)
     while True:
         run = Run(Pool(design, targets, members), loss, settings, problem.filters.sign)
         if (grown := run.pool.grown(run.demand())) is None:
@@ -178,7 +178,7 @@ class Run:
         # A group that has yet to start takes any gene with a gradient beyond the tolerance.
         idle = self._settings.alpha or 10 * _TIGHT * self._alphas
         bars = np.where(self._wanted == 0, np.inf, np.where(self._live, self._alphas, idle))
-        return Demand(self._descent.gradient, bars, self._sign, self._settings.n_genes or 0)
+        return Demand(self._descent.gradient, bars, self._sign)
 
     def held_out_losses(self, design: Design, loss: Loss) -> list[float]:
         """The loss of each stage on other cells."""

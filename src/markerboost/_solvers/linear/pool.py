@@ -23,13 +23,18 @@ class Demand(NamedTuple):
     gradient: Floats  # of the loss, groups × cells
     bars: Floats  # per group: the penalty that a gene has to overcome
     sign: int
-    n_genes: int  # that a group is meant to get, or 0
 
 
-def first_members(design: Design, targets: list[Target]) -> list[Ints]:
+def first_members(design: Design, targets: list[Target], n_genes: int) -> list[Ints]:
+    """For groups that are meant to get `n_genes`: the genes that pull hardest at the start."""
     if sum(int(design.counts[target.genes].sum()) for target in targets) <= _FEW_VALUES:
         return [np.arange(len(target.genes)) for target in targets]
-    return [target.mandatory for target in targets]
+    room = max(LEADERS, 3 * n_genes) // (2 if design.n_cells > _MANY_CELLS else 1)
+    return [np.union1d(t.mandatory, _largest(np.abs(t.products), room)) for t in targets]
+
+
+def _largest(values: Floats, count: int) -> Ints:
+    return np.argsort(-values, kind="stable")[:count]
 
 
 class Pool:
@@ -101,7 +106,6 @@ class Pool:
         # What is left of the bias's gradient is no merit of a gene.
         slopes -= np.outer(demand.gradient.sum(axis=1), design.centres[genes])
         pulls = -demand.sign * slopes if demand.sign else np.abs(slopes)
-        room = max(LEADERS, 3 * demand.n_genes) // (2 if design.n_cells > _MANY_CELLS else 1)
         grown, missed = [], False
         for target, members, own, bar in zip(
             targets, self.members, pulls, demand.bars, strict=True
@@ -109,7 +113,6 @@ class Pool:
             own = own[genes.searchsorted(target.genes)]
             own[members] = -np.inf
             missed |= bool((own > bar).any())
-            near = np.flatnonzero(own > _NEAR * bar)
-            near = near[np.argsort(-own[near], kind="stable")[: max(room, 2 * len(members))]]
-            grown.append(np.union1d(members, near))
+            best = _largest(own, max(LEADERS, 2 * len(members)))
+            grown.append(np.union1d(members, best[own[best] > _NEAR * bar]))
         return grown if missed else None

@@ -98,6 +98,15 @@ def _any(row: Array) -> bool:
 
 
 @_kernel
+def write_out(columns: Columns) -> None:
+    """Fill `dense`, from zeros."""
+    for j, slot in enumerate(columns.slots):
+        if slot >= 0:
+            for k in _span(columns, j):
+                columns.dense[slot, columns.rows[k]] += columns.values[k]
+
+
+@_kernel
 def fill_margins(columns: Columns, runs: Runs, out: Floats, weights: Floats) -> None:
     """`out = bias + X @ weights`."""
     rows = weights if out.ndim > 2 else weights.reshape(-1)

@@ -6,6 +6,8 @@ Each job runs in a process of its own, whose peak resident memory is reported, i
 import multiprocessing
 import os
 import resource
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -18,13 +20,12 @@ import h5py
 import illico
 import numpy as np
 import pandas as pd
-import scanpy as sc
-from distributed import Client, LocalCluster
 
 import markerboost as mb
 from markerboost._matrix import files
 
 from .common import limited, log_normalised, once, seconds
+from .lazy import cluster, lazily
 
 N_CELLS, N_GROUPS, _DISTINCT = 1_000_000, 50, 100_000
 _PEER_LIMIT = 120
@@ -95,25 +96,11 @@ def run_illico(path):
     )
 
 
-def lazily(path, rows):
-    file = h5py.File(path)
-    matrix = ad.experimental.read_elem_lazy(file["X"], chunks=(rows, -1))
-    return ad.AnnData(matrix, obs=ad.io.read_elem(file["obs"]), var=ad.io.read_elem(file["var"]))
-
-
-@contextmanager
-def cluster(n_workers):
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=n_workers, **options) as workers, Client(workers):
-        yield
-
-
 def run_scanpy(path):
-    def run():
-        sc.tl.rank_genes_groups(log_normalised(lazily(path, 10_000)), "cell_type", method="t-test")
-
-    with cluster(2):
-        return limited(run, _PEER_LIMIT)
+    python = os.environ.get("BENCH_SCANPY_PYTHON", sys.executable)
+    command = [python, "-m", "benchmarks.lazy", path, str(_PEER_LIMIT)]
+    took, stopped = subprocess.check_output(command, text=True).split()[-2:]
+    return float(took), stopped == "True"
 
 
 def run_cosg(path):

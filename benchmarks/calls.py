@@ -49,8 +49,8 @@ class Case:
 
     @cached_property
     def ranked(self):
-        if "rank_genes_groups" not in self.logged.uns:
-            sc.tl.rank_genes_groups(self.logged, BY, method="t-test")
+        """Only the groups that are drawn: ranking a thousand is slow."""
+        sc.tl.rank_genes_groups(self.logged, BY, groups=self.drawn, method="t-test")
         return self.logged
 
     @cached_property
@@ -305,7 +305,11 @@ TABLES = {
         "tl.to_rank_genes_groups": Call(on_data(mb.tl.to_rank_genes_groups), needs=FIT),
     },
     "Tables": {
-        "get.markers_df": Call(on_data(mb.get.markers_df), (Peer("scanpy", scanpy_table),), FIT),
+        "get.markers_df": Call(
+            on_data(mb.get.markers_df, options=lambda c: {"group": c.drawn}),
+            (Peer("scanpy", scanpy_table),),
+            FIT,
+        ),
         **{
             f"get.{name}": Call(on_data(getattr(mb.get, name)), needs=needs)
             for name, needs in {

@@ -82,7 +82,7 @@ class Case:
 class Peer(NamedTuple):
     name: str
     prepare: Callable
-    native: bool = False  # whether it stays long in routines that Python cannot interrupt
+    slow: bool = False  # whether to run it in a child process, and stop it early
 
 
 class Call(NamedTuple):
@@ -245,13 +245,13 @@ def grouping(case):
 
 
 def beside_structboost(name):
-    return (Peer("structboost", partial(structboost, name), native=True),)
+    return (Peer("structboost", partial(structboost, name), slow=True),)
 
 
 FIT = ("tl.allboost",)
 STABLE, EVALUATED = (*FIT, "tl.stability"), (*FIT, "tl.evaluate")
 T_TEST = Peer("t-test", for_peer(sc.tl.rank_genes_groups, BY, method="t-test"))
-LOGREG = Peer("logreg", for_peer(sc.tl.rank_genes_groups, BY, method="logreg"), native=True)
+LOGREG = Peer("logreg", for_peer(sc.tl.rank_genes_groups, BY, method="logreg"), slow=True)
 RANKING_PLOT = (Peer("scanpy", scanpy_ranking_plot),)
 LONG_PLOT = (Peer("scanpy", scanpy_long_ranking_plot),)
 
@@ -270,7 +270,7 @@ TABLES = {
         ),
         "gblinear(num_round=10)": Call(
             lambda c: partial(mb.gblinear, c.adata.X, c.codes, num_round=10, **SOFTMAX),
-            (Peer("XGBoost", xgboost, native=True),),
+            (Peer("XGBoost", xgboost, slow=True),),
         ),
         "gblinear": Call(lambda c: partial(mb.gblinear, c.adata.X, c.codes, **SOFTMAX)),
     },
@@ -292,11 +292,11 @@ TABLES = {
     },
     "Models": {
         "get.model": Call(
-            on_data(mb.get.model), (Peer("CellTypist", celltypist_train, native=True),), FIT
+            on_data(mb.get.model), (Peer("CellTypist", celltypist_train, slow=True),), FIT
         ),
         "tl.annotate": Call(
             lambda c: on_data(mb.tl.annotate, c.model)(c),
-            (Peer("CellTypist", celltypist_annotate),),
+            (Peer("CellTypist", celltypist_annotate, slow=True),),
             FIT,
         ),
         "save, load_model": Call(

@@ -21,7 +21,7 @@ from .shapes import SHAPES
 from .stopwatch import Timing, apart, within
 
 LIMIT = 15  # seconds for any call
-# A peer is stopped once it has taken this many seconds, and this many times our time.
+# A slow peer is stopped once it has taken this many seconds, and this many times our time.
 PATIENCE, _LEAD = 1, 1.5
 
 
@@ -29,7 +29,7 @@ def measure(case, names, limit, patience):
     """Our timing of each call and the best of its peers'. What builds on a failure is left out."""
     ours, theirs, stored, start = {}, {}, set(), time.perf_counter()
 
-    def clock(prepare, seconds, native=False):
+    def clock(prepare, seconds, forked=False):
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             try:
                 function = prepare(case)
@@ -37,7 +37,7 @@ def measure(case, names, limit, patience):
                 return Timing(0, error=type(error).__name__)
             # A full collection of all that earlier calls left would fall on one run at random.
             gc.freeze()
-            timing = (apart if native else within)(function, seconds)
+            timing = (apart if forked else within)(function, seconds)
             gc.unfreeze()
         plt.close("all")
         return timing
@@ -60,15 +60,14 @@ def measure(case, names, limit, patience):
         ours[name] = mine = clock(call.prepare, limit)
         if mine.finished and not case.shape.view:
             stored.add(name)
-        allowed = min(max(patience, _LEAD * mine.seconds), limit)
+        best = None
         for peer in call.peers:
-            known = theirs.get(peer)
-            if known is None or (known.stopped and known.seconds < allowed):
-                # One that serves several calls gets longer, which is cheaper than starting again.
-                shared = sum(peer in other.peers for other in CALLS.values()) > 1
-                theirs[peer] = clock(peer.prepare, limit if shared else allowed, peer.native)
-        timings = [theirs[peer] for peer in call.peers]
-        best = min(timings, key=lambda own: (not own.finished, own.seconds), default=None)
+            if peer not in theirs:
+                allowed = max(patience, _LEAD * mine.seconds) if peer.slow else limit
+                if best is not None and best.finished:
+                    allowed = max(patience, best.seconds)
+                theirs[peer] = clock(peer.prepare, min(allowed, limit), peer.slow)
+            best = min(filter(None, [best, theirs[peer]]), key=lambda t: (t.error, t.stopped, t))
         elapsed = f"[{time.perf_counter() - start:3.0f} s]"
         print(elapsed, f"{case.shape.title}, {name}:", cell(mine, best), file=sys.stderr)
         yield name, (mine, best)
@@ -124,7 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("--shape", action="append", choices=SHAPES, help="repeatable")
     parser.add_argument("--call", action="append", help="a name or a pattern with *; repeatable")
     parser.add_argument("--limit", type=float, default=LIMIT, help="seconds for any call")
-    parser.add_argument("--patience", type=float, default=PATIENCE, help="least seconds for a peer")
+    parser.add_argument("--patience", type=float, default=PATIENCE, help="seconds for a slow peer")
     arguments = parser.parse_args()
     wanted = set()
     for pattern in arguments.call or ["*"]:

@@ -38,11 +38,12 @@ class _Stop(BaseException):
 def _run(function, limit):
     """One run, and whether numba compiled or loaded a kernel in it. That extends the limit."""
     with event.install_recorder("numba:compiler_lock") as recorder:
-        seen = 0
+        seen, stopped = 0, False
 
         def stop(*_):
-            nonlocal seen
+            nonlocal seen, stopped
             if len(recorder.buffer) == seen and seen % 2 == 0:
+                stopped = True
                 raise _Stop
             seen = len(recorder.buffer)
 
@@ -50,10 +51,9 @@ def _run(function, limit):
         signal.setitimer(signal.ITIMER_REAL, limit, limit)
         try:
             timing = Timing(once(function))
-        except _Stop:
-            timing = Timing(limit, stopped=True)
-        except (Exception, SystemExit) as error:
-            timing = Timing(0, error=type(error).__name__)
+        except (Exception, SystemExit, _Stop) as error:
+            # Native code may turn the stop into an error of its own.
+            timing = Timing(limit, True) if stopped else Timing(0, error=type(error).__name__)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     return timing, bool(recorder.buffer)
@@ -80,12 +80,18 @@ def apart(function, limit):
     def run():
         # tqdm's own lock is shared with the parent, and a child that is killed may hold it.
         tqdm.set_lock(RLock())
-        sender.send(within(function, 2 * limit))
+        first, _ = _run(function, 2 * limit)
+        sender.send(first)
+        # The first run in a child pays for copying pages, so one that ends in time is run again.
+        sender.send(within(function, 2 * limit) if first.finished else first)
 
     child = multiprocessing.get_context("fork").Process(target=run)
     child.start()
     try:
-        return receiver.recv() if receiver.poll(limit) else Timing(limit, stopped=True)
+        if not receiver.poll(limit):
+            return Timing(limit, stopped=True)
+        first = receiver.recv()
+        return min(first, receiver.recv()) if receiver.poll(5 * limit) else first
     finally:
         child.kill()
         child.join()

@@ -60,6 +60,7 @@ def stability(
     solvers = [plan.method.new_solver() for _ in split.subsets]
 
     markers, names = result.table("markers"), request.expression.var.index
+    by_group, positions = markers.groupby("group").indices, markers["position"].to_numpy()
     found = {}
     donors: dict[int, tuple[Ints, int]] = {}
     for targets, problem in plan.problems():
@@ -69,8 +70,8 @@ def stability(
             problem, plan.method, split.within(problem), solvers, threshold, n_units, names
         )
         for t, votes in zip(targets, own, strict=True):
-            chosen = markers["position"][markers["group"] == request.targets.names[t]]
-            found[t] = votes.including(chosen.to_numpy())
+            rows_of_group = by_group.get(request.targets.names[t], [])
+            found[t] = votes.including(positions[rows_of_group])
         if units is not None and problem.labels is not None:
             genes = [found[t].genes for t in targets]
             donors.update(

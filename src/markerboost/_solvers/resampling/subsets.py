@@ -6,7 +6,7 @@ decides which inner products are kept at hand, never a result.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -27,6 +27,8 @@ R = TypeVar("R")
 # Blocks whose sums would take more than this are not kept, and each subset takes its own.
 _MOST_BYTES = 2**30
 _GENES_AT_HAND = 72
+# Below this many targets × genes, a prepared fit is mostly Python, and threads would only queue.
+_SERIAL = 2**14
 
 
 class Subset(NamedTuple):
@@ -48,10 +50,12 @@ class Blocks:
             _take_sums, design.labels, n_labels, design.covariates, design.values,
             None if offsets is None else offsets[design.matrix.genes],
         )  # fmt: skip
-        row = 12 * len(design.norms)
-        size = row * (n_labels + 2 * sum(design.covariates.n_levels) + design.values.shape[1] + 2)
+        # Bytes per block: of its sums, and of what `prepare` adds for the targets.
+        n_vectors = design.values.shape[1] + design.covariates.numeric.shape[1]
+        per_gene = 24 + 12 * n_labels + 20 * sum(design.covariates.n_levels) + 8 * n_vectors
+        size, more = (n * len(design.norms) for n in (per_gene, 8 * len(problem.mandatory)))
         self._sums: dict[int, Sums] = {}
-        if len(self._present) * (size + row * len(problem.mandatory)) <= _MOST_BYTES:
+        if len(self._present) * (size + more) <= _MOST_BYTES:
             self._sums = problem.matrix.per_part(blocks, self._take_sums, add_to_sums, size)
         self._at_hand: list[tuple[Ints, Ints, Floats]] = []
 
@@ -80,10 +84,8 @@ class Blocks:
         size = 8 * (sum(len(genes) ** 2 for genes in sets) + len(sets) * len(self.design.norms))
         of_cells = partial(_inner_products, sets, union, table)
         found = self.design.matrix.per_part(self._blocks, of_cells, add_arrays, size)
-        self._grams = np.zeros((max(found) + 1, sum(len(genes) ** 2 for genes in sets)))
-        self._probes = np.zeros((len(sets), len(self._grams), len(self.design.norms)))
-        for b in self._present:
-            self._grams[b], self._probes[:, b] = found.pop(b)
+        self._grams = {b: grams for b, (grams, _) in found.items()}
+        self._probes = {b: probes for b, (_, probes) in found.items()}
 
     def subset(self, chosen: Bools, n_jobs: int = 1) -> Subset | None:
         """The problem on some blocks, or `None` if they hold no cells."""
@@ -108,20 +110,23 @@ class Blocks:
         return Subset(cells, design, targets)
 
     def _give_head_starts(self, design: Design, targets: list[Target], blocks: list[int]) -> None:
-        grams, at = self._grams[blocks].sum(axis=0), 0
+        grams, at = reduce(np.add, (self._grams[b] for b in blocks)), 0
         for t, (genes, members, weights) in enumerate(self._at_hand):
             gram = grams[at : (at := at + len(genes) ** 2)].reshape(len(genes), -1)
             # Few of the genes are candidates as a rule, and the others need not be added up.
-            onto, probes = np.concatenate([members, targets[t].genes]), self._probes[t]
+            onto = np.concatenate([members, targets[t].genes])
+            probes = [self._probes[b][t] for b in blocks]
             if len(onto) < len(design.norms) // 8:
-                products = probes[:, onto][blocks].sum(axis=0)
+                products = reduce(np.add, (probe[onto] for probe in probes))
             else:
-                products = np.add.reduce(probes[blocks])[onto]
+                products = reduce(np.add, probes)[onto]
             design.give_head_start(t, genes, gram, members, weights, onto, products)
 
     def map(self, function: Callable[[int, Subset | None], R], subsets: Bools) -> Iterator[R]:
-        """`function(k, subset)` for each row `k` of `subsets`, one to a thread."""
+        """`function(k, subset)` for each row `k` of `subsets`, in order."""
         items, n_jobs = range(len(subsets)), self.problem.matrix.n_jobs
+        if 0 < len(self._at_hand) * len(self.design.norms) < _SERIAL:
+            return (function(k, self.subset(subsets[k], n_jobs)) for k in items)
         return map_threads(lambda k: function(k, self.subset(subsets[k])), items, n_jobs)
 
 
@@ -138,4 +143,4 @@ def _inner_products(
     sets: tuple[Ints, ...], genes: Ints, weights: Floats, matrix: Matrix, _: Ints
 ) -> list[Floats]:
     grams = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
-    return [grams, matrix.gram_products(genes, weights)]
+    return [grams, np.ascontiguousarray(matrix.gram_products(genes, weights))]

@@ -103,9 +103,9 @@ def for_peer(function, *arguments, **options):
     return prepare
 
 
-def saved(draw):
+def saved(draw, dpi=100):
     draw()
-    plt.gcf().savefig(io.BytesIO(), format="png", dpi=100)
+    plt.gcf().savefig(io.BytesIO(), format="png", dpi=dpi)
     plt.close("all")
 
 
@@ -203,8 +203,12 @@ def scanpy_dotplot(case):
     return lambda: saved(lambda: draw(case.given(adata)))
 
 
-def scanpy_script(case):
+def scanpy_script(case, figures=False):
     file = case.file
+    plots = (
+        sc.pl.rank_genes_groups,
+        partial(sc.pl.rank_genes_groups_dotplot, n_genes=4, dendrogram=False),
+    )
 
     def run():
         adata = sc.read_h5ad(file)
@@ -212,6 +216,8 @@ def scanpy_script(case):
             log_normalised(adata)
         sc.tl.rank_genes_groups(adata, BY, method="t-test")
         sc.get.rank_genes_groups_df(adata, None).to_csv(case.folder / "scanpy.csv")
+        for draw in plots if figures and len(case.drawn) < MOST_DRAWN else ():
+            saved(partial(draw, adata, show=False), dpi=200)
 
     return run
 
@@ -334,9 +340,13 @@ TABLES = {
         "plot_boosting_coefficient_paths": Call(array_paths, RANKING_PLOT),
     },
     "Commands": {
+        "find --no-figures": Call(
+            command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno, "--no-figures"]),
+            (Peer("scanpy", scanpy_script),),
+        ),
         "find": Call(
             command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno]),
-            (Peer("scanpy", scanpy_script),),
+            (Peer("scanpy with figures", partial(scanpy_script, figures=True)),),
         ),
         "panel": Call(command("panel", lambda c: [*grouping(c), "--n-genes", PANEL_GENES])),
         "annotate": Call(command("annotate", lambda c: ["--model", c.model_file]), needs=FIT),

@@ -177,6 +177,12 @@ def test_only_a_small_wanted_matrix_is_loaded(counts, name, monkeypatch):
         assert isinstance(adata.layers["a"], anndata.abc.CSRDataset)
 
 
+def test_no_figures(counts):
+    run(f"{PANEL} --no-figures")
+    assert len(table("panel")) == 6
+    assert not list(Path().rglob("*.png"))
+
+
 def test_panel_then_annotate(counts):
     run(f"{PANEL} --figure-format pdf --figure-format svg")
     mb.tl.panel(counts, "cell_type", n_genes=6)

@@ -10,6 +10,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from threading import Event
 
 import anndata as ad
 import dask.array
@@ -368,6 +369,24 @@ class TestFork:
     def test_after_a_fit(self, call, data, cut):
         cut()
         assert_a_child_gets(call(data.copy()), lambda: call(data))
+
+    @calls(["allboost", "gblinear"])
+    def test_while_another_thread_fits(self, call, data, cut):
+        cut()
+        expected, done = call(data.copy()), Event()
+
+        def keep_fitting(own):
+            while not done.is_set():
+                call(own)
+
+        with ThreadPoolExecutor(1) as pool:
+            other = pool.submit(keep_fitting, data.copy())
+            try:
+                for _ in range(4):
+                    assert_a_child_gets(expected, lambda: call(data))
+            finally:
+                done.set()
+            other.result()
 
     @pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
     def test_with_a_file_open(self, layout, data, cut, tmp_path):

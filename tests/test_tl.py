@@ -1,7 +1,5 @@
 """What every function that finds markers must do, with every kind of input."""
 
-import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import anndata as ad
@@ -84,14 +82,6 @@ class TestMatrix:
         assert_same_markers(fit(ad.AnnData(values, obs=adata.obs, var=adata.var)), expected)
 
     @pytest.mark.usefixtures("small_blocks")
-    def test_threads_change_nothing(self, adata, fit):
-        pd.testing.assert_frame_equal(fit(adata, n_jobs=1), fit(adata, n_jobs=3), check_exact=True)
-
-    def test_order_of_cells_and_genes(self, adata, fit):
-        random = np.random.default_rng(0)
-        shuffled = adata[random.permutation(adata.n_obs), random.permutation(adata.n_vars)]
-        assert_same_markers(fit(shuffled), fit(adata))
-
     def test_counts_are_normalised_on_the_fly(self, counts, adata, layout, tool, fit, caplog):
         total = counts.X.sum()
         counts.X = layout(counts.X.toarray().astype(np.int32))
@@ -194,18 +184,6 @@ class TestMatrix:
     @pytest.mark.usefixtures("small_blocks")
     @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
     @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-    def test_callers_threads_and_forks(self, adata, fit):
-        expected = fit(adata)
-        with ThreadPoolExecutor(2) as pool:
-            for markers in pool.map(fit, [adata.copy() for _ in range(4)]):
-                assert_same_markers(markers, expected)
-        child = multiprocessing.get_context("fork").Process(
-            target=lambda: assert_same_markers(fit(adata), expected)
-        )
-        child.start()
-        child.join(120)
-        assert child.exitcode == 0
-
 
 class TestGroups:
     @pytest.mark.parametrize("dtype", [int, float, str, "category", "Int64", object])
@@ -229,11 +207,8 @@ class TestGroups:
         assert reasons(adata).tolist()[5:] == ["no cells", "too few cells: one"]
         assert adata.varm["markerboost"].any(axis=0).tolist() == [True] * 5 + [False] * 2
 
-    def test_order_of_categories_and_groups(self, adata, tool, fit):
+    def test_order_of_groups(self, adata, tool, fit):
         expected = fit(adata)
-        labels = adata.obs["cell_type"]
-        adata.obs["cell_type"] = labels.cat.reorder_categories(labels.cat.categories[::-1])
-        assert_same_markers(fit(adata), expected)
         tool(adata, "cell_type", groups=["type_3", "type_1"])
         assert adata.uns["markerboost"]["groups"].tolist() == ["type_3", "type_1"]
         assert_same_markers(

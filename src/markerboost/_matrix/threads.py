@@ -4,12 +4,13 @@ Kernels are serial and release the GIL. Unlike numba's `parallel=True`, a plain 
 for one pass survives `fork` and callers' own threads.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from threading import Event, Lock, local
+from threading import Event, Lock, RLock, local
 from types import SimpleNamespace
 from typing import TypeVar
 
@@ -23,6 +24,16 @@ _thread, _NEVER = local(), Event()
 # The limit is process-wide, so the first fit sets it and the last one lifts it.
 _blas = SimpleNamespace(lock=Lock(), users=0, limit=None)
 _controller = cache(ThreadpoolController)
+
+
+def _after_fork() -> None:
+    """A child inherits the locks that other threads held, without the threads to release them."""
+    _blas.lock = Lock()
+    tqdm.set_lock(RLock())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def map_threads(function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:

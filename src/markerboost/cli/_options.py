@@ -74,6 +74,7 @@ fit = _together(
                  help="A true/false column of var with the genes to choose from."),
     click.option("--figure-format", "formats", type=click.Choice(FIGURE_FORMATS), multiple=True,
                  default=["png"], help="png by default. May be repeated."),
+    click.option("--no-figures", is_flag=True, help="Draw nothing, which saves most of the time."),
     click.option("--seed", "rng", type=click.IntRange(min=0), default=0, metavar="N",
                  help="For folds and half-samples; 0 by default."),
 )

@@ -176,7 +176,7 @@ def _save_extras(
 
     summary = get.summary_df(adata, key=key)
     crowded = max(len(summary), obs_column(adata, given["groupby"]).nunique()) > MAX_PANELS
-    for name, plot in plots.items():
+    for name, plot in () if given["no_figures"] else plots.items():
         paths = [model.with_name(f"{name}.{suffix}") for suffix in given["formats"]]
         draw = partial(plot, adata, show=False)
         attempt(f"{name} figure", partial(_write.figure, draw, paths), expected=crowded)

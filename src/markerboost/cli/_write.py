@@ -68,7 +68,7 @@ def figure(draw: Callable[[], Any], paths: Iterable[Path], dpi: int = 200) -> No
         # Text stays text, for editing, and journals refuse the default Type 3 fonts.
         with plt.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
             for path, content in contents.items():
-                plt.savefig(content, dpi=dpi, format=path.suffix[1:])
+                plt.gcf().savefig(content, dpi=dpi, format=path.suffix[1:])
     finally:
         plt.close()
     for path, content in contents.items():

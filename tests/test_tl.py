@@ -181,9 +181,6 @@ class TestMatrix:
         assert_same_markers(mb.get.markers_df(backed), expected)
         backed.file.close()
 
-    @pytest.mark.usefixtures("small_blocks")
-    @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-    @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 
 class TestGroups:
     @pytest.mark.parametrize("dtype", [int, float, str, "category", "Int64", object])

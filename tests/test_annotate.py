@@ -129,6 +129,15 @@ def test_a_new_type_is_unassigned(train, query):
     assert query.obs[KEY].isna().all()
 
 
+def test_a_group_without_markers_is_assigned(train, query):
+    for data in (train, query):
+        data.obs["cell_type"] = np.where(data.obs["cell_type"] == "type_1", "one", "other")
+    mb.tl.panel(train, "cell_type", n_genes=3, key_added="markerboost")
+    model = mb.get.model(train)
+    assert (query[:, model.genes].X.getnnz(axis=1) == 0).mean() > 0.1
+    assert accuracy(query, model) > 0.93
+
+
 def test_missing_genes_are_not_read_as_zero(train, query, model, caplog):
     mb.tl.allboost(train, "cell_type")
     lost = mb.get.marker_dict(train)["type_1"][:5]
@@ -161,8 +170,13 @@ def test_genes_are_matched_by_name(query, model, layout):
 def test_queries_are_brought_to_the_models_scale(train, query, trained):
     model = build(logged(train, *trained))
     expected = probabilities(logged(query, *trained), model)
-    for data in (query, logged(query, 500), logged(query, 1e4, 10), logged(query, 1e6)):
+    unnoted = logged(query, 1e4, 2)
+    del unnoted.uns["log1p"]
+    for data in (query, logged(query, 500), logged(query, 1e4, 10), logged(query, 1e6), unnoted):
         assert_allclose(probabilities(data, model), expected, atol=1e-4)
+    kept = query.var_names.isin(model.genes) | (np.arange(600) % 6 == 0)
+    few = [probabilities(logged(query, *own)[:, kept], model) for own in (trained, (500,))]
+    assert_allclose(*few, atol=1e-3)
     # Only the model's genes, as from a spatial panel.
     assert accuracy(query[:, model.genes], model) > 0.9
 
@@ -209,6 +223,20 @@ def test_scales_that_cannot_be_matched(train, query, model):
     with pytest.raises(ValueError, match="scaled together"):
         mb.tl.annotate(scaled, build(scaled))
     assert accuracy(scaled, build(scaled), normalize=False) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["logs of counts", "intensities", "few genes"])
+def test_single_cells_of_unusual_data(train, query, kind):
+    def prepare(data):
+        if kind == "few genes":
+            return logged(data)[:, data.var["marker_of"].notna()]
+        x = data.X.toarray().astype(float)
+        noise = np.random.default_rng(0).gamma(4, 1.5, x.shape)
+        return ad.AnnData(np.log1p(x) if "log" in kind else noise + 5 * (x > 2), data.obs, data.var)
+
+    model, query = build(prepare(train)), prepare(query)
+    alone = [probabilities(query[[cell]], model) for cell in range(15)]
+    assert_allclose(np.vstack(alone), probabilities(query, model)[:15])
 
 
 @pytest.mark.parametrize("prepare", [lambda data: data, logged])

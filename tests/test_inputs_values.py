@@ -58,6 +58,7 @@ OTHERS = {
     "square_roots": np.sqrt,
     "unit_variance": lambda x: logged(x) / (logged(x).std(axis=0) + 1e-9),
     "genes_rescaled": lambda x: logged(x) * np.geomspace(1e-3, 1e3, x.shape[1]),
+    "normalised_again": lambda x: to_sum(np.log1p(to_sum(x, 300)), 150),
     "detected": lambda x: x > 0,
 }
 

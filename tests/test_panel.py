@@ -104,6 +104,17 @@ def test_groups_and_reference(adata):
     assert set(adata.var["marker_of"][chosen]) <= {"type_0", "type_1"}
 
 
+def test_confounded_groups(adata):
+    adata.obs["batch"] = adata.obs["cell_type"] == "type_2"
+    mb.tl.panel(adata, "cell_type", n_genes=8, covariates="batch")
+    summary = mb.get.summary_df(adata, key="markerboost_panel").set_index("group")
+    assert summary["reason"]["type_2"].startswith("confounded")
+    assert "type_2" not in set(adata.var["marker_of"][mb.get.panel_df(adata)["names"]])
+    adata.obs["sample"] = adata.obs["cell_type"].astype(str) + adata.obs["donor"].astype(str)
+    with pytest.raises(ValueError, match="confounded"):
+        mb.tl.panel(adata, "cell_type", n_genes=8, covariates="sample")
+
+
 def test_covariates(adata):
     random = np.random.default_rng(0)
     adata.obs["batch"] = np.where(adata.obs["cell_type"] == "type_1", 0.97, 0.01) > random.random(

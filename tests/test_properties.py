@@ -5,7 +5,6 @@
 
 import multiprocessing
 import os
-import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -28,12 +27,6 @@ import markerboost as mb
 def random(request):
     """Each test has a stream of its own, so that together they see many data sets."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
-
-
-@pytest.fixture(autouse=True)
-def _settled_classifier(monkeypatch):
-    """It stops once it is close enough for labels. A cell on a border could then go either way."""
-    monkeypatch.setattr("markerboost._solvers.linear.softmax._TOLERANCE", 1e-4)
 
 
 @pytest.fixture
@@ -159,9 +152,8 @@ CALLS = {
     "annotate": annotate,
 }
 ON_ANNDATA = [name for name in CALLS if not name.startswith("array")]
-# These draw cells by their position.
+# Arrays have no names for their cells, which are thus drawn by position.
 BY_POSITION = {"array_stability"}
-BY_POSITION |= {name for name in CALLS if re.match("stability|evaluate|.*_(cv|scores)", name)}
 
 #: How closely the columns that an iterative solver may have made are settled.
 ITERATIVE = {"coefficient": 3e-4, "importance": 3e-4, "label_confidence": 1e-5}
@@ -268,9 +260,9 @@ def test_scaling_genes_changes_no_boosted_choice(call, data, random):
     assert chosen(call(with_matrix(data, scaled))) == chosen(call(data))
 
 
-def assert_never_rises(loss, share=1e-9):
+def assert_never_rises(loss):
     assert len(loss) > 1
-    assert np.diff(loss).max() <= share * abs(loss[0])
+    assert np.diff(loss).max() <= 1e-9 * abs(loss[0])
 
 
 def squared_errors(x, y, path):
@@ -320,8 +312,7 @@ def test_the_loss_never_rises_as_the_penalty_falls(data):
             bias = (low + high) / 2
             over = (special.expit(margins + bias) - y) @ own[:, None] > 0
             low, high = np.where(over, low, bias), np.where(over, bias, high)
-        # Once a group's penalty has stopped falling, polishing may trade a little loss for it.
-        assert_never_rises(np.logaddexp(0, np.where(y, -1, 1) * (margins + bias)) @ own, 1e-3)
+        assert_never_rises(np.logaddexp(0, np.where(y, -1, 1) * (margins + bias)) @ own)
 
 
 def assert_same_entry(found, expected):

@@ -27,10 +27,14 @@ def codes(adata):
     return adata.obs["cell_type"].cat.codes.to_numpy().astype(int)
 
 
+def order(adata):
+    return pd.util.hash_array(adata.obs_names.to_numpy(object)).argsort()
+
+
 class TestSplits:
     def test_halves_are_complementary_and_stratified(self):
         labels = np.repeat([0, 1, 2, -1], [301, 100, 8, 9])
-        split = half_samples(labels, None, 40, random())
+        split = half_samples(np.arange(len(labels)), labels, None, 40, random())
         halves = split.subsets[:, split.blocks[labels >= 0]]
         assert (halves[::2] ^ halves[1::2]).all()
         assert len(np.unique(halves, axis=0)) > 35
@@ -40,12 +44,12 @@ class TestSplits:
     @pytest.mark.parametrize("n_units", [2, 7, 8, 90])
     def test_units_stay_whole(self, n_units):
         units, labels = np.arange(900) % n_units, random().integers(3, size=900)
-        split = half_samples(labels, units, 20, random())
+        split = half_samples(np.arange(len(labels)), labels, units, 20, random())
         assert pd.Series(split.blocks).groupby(units).nunique().max() == 1
         halves = split.subsets[:, split.blocks[:n_units]]
         assert not (halves[::2] & halves[1::2]).any()
         assert np.abs(halves.sum(axis=1) - n_units // 2).max() <= (n_units > 32) * 2
-        split = folds(labels, units, 5, random())
+        split = folds(np.arange(900), labels, units, 5, random())
         assert pd.Series(split.blocks).groupby(units).nunique().max() == 1
         assert len(split.subsets) == len(set(split.blocks)) == min(5, n_units)
 
@@ -63,7 +67,7 @@ class TestStabilityOnArrays:
         x[:, 1] += 1e6 * options.get("center", True)
         x[1:, 7] = 0  # missing from every other half
         result = mb.stability_selection(layout(x), y + 3, n_subsamples=10, rng=4, **options)
-        split = half_samples(np.zeros(len(x), int), None, 10, random(4))
+        split = half_samples(np.arange(len(x)), np.zeros(len(x), int), None, 10, random(4))
         betas = np.array(
             [mb.allboost(x[own], y[own] + 3, **options).T for own in split.subsets[:, split.blocks]]
         )
@@ -134,7 +138,7 @@ class TestStability:
         counts.obs["depth"] = np.log(counts.X.sum(axis=1).A1)
         tool(counts, "cell_type", **options)
         mb.tl.stability(counts, n_subsamples=4, rng=3)
-        split = half_samples(codes(counts), None, 4, random(3))
+        split = half_samples(order(counts), codes(counts), None, 4, random(3))
         plain = pd.concat(
             mb.get.markers_df(tool(counts[own], "cell_type", copy=True, **options))
             for own in split.subsets[:, split.blocks]
@@ -339,7 +343,8 @@ class TestEvaluate:
         )
         mb.tl.evaluate(adata, n_folds=2)
         generator = random()
-        for fold, train in enumerate(folds(codes(adata), None, 2, generator).blocks != [[0], [1]]):
+        split = folds(order(adata), codes(adata), None, 2, generator)
+        for fold, train in enumerate(split.blocks != [[0], [1]]):
             plain = tool(adata[train], "cell_type", copy=True, rng=generator, **{stop: "cv"})
             assert_array_equal(chosen[0][fold], plain.varm["markerboost"].any(axis=1))
 
@@ -354,11 +359,12 @@ class TestEvaluate:
 
 
 class TestCrossValidation:
-    def test_steps_follow_the_one_standard_error_rule(self, adata):
+    def test_steps_follow_the_one_standard_error_rule(self, adata, monkeypatch):
+        monkeypatch.setattr("markerboost._solvers.resampling.tuning._STEPS", (40,))
         adata.X = adata.X.toarray()
         plain = {"direction": "both", "min_fraction": 0, "noise_level": None, "nu": 0.5}
         mb.tl.allboost(adata, "cell_type", stepno="cv", groups="type_0", **plain)
-        inside, split = codes(adata) == 0, folds(codes(adata), None, 5, random())
+        inside, split = codes(adata) == 0, folds(order(adata), codes(adata), None, 5, random())
         errors = np.empty((5, 41))
         for k, stepno in np.ndindex(errors.shape):
             test = split.blocks == k

@@ -105,7 +105,9 @@ def stability_selection(
     highest = values == values.max(axis=0)
     indicators = (highest | (values == values.min(axis=0))).all()
     labels = (highest.argmax(axis=1) + 1) * highest.any(axis=1) * indicators
-    split = half_samples(labels, units, n_subsamples, np.random.default_rng(rng))
+    split = half_samples(
+        matrix.draw_order(), labels, units, n_subsamples, np.random.default_rng(rng)
+    )
     solvers = [method.new_solver() for _ in split.subsets]
     n_units = n_cells if units is None else int(units.max()) + 1
     results = stability(problem, method, split, solvers, threshold, n_units, range(n_features))

@@ -1,6 +1,8 @@
 """The matrix of an AnnData that is to be fitted, and the scale that its values are on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from anndata import AnnData
 
 from .._matrix import Matrix
 from .._matrix.files import unreadable
-from .._types import Floats
+from .._types import Array, Floats
 from . import options
 from .matrix import open_matrix, survey
 from .values import kind_of
@@ -40,6 +42,7 @@ def take_expression(
     var = gene_table(adata, layer, options.flag("use_raw", use_raw))
     data, name = _locate(adata, layer, use_raw)
     matrix = open_matrix(data, name, options.n_jobs(n_jobs), adata.file.filename)
+    matrix = replace(matrix, cell_keys=cache(partial(_hashed, adata.obs_names)))
     if known_scale and matrix.source.values is None:
         return Expression(matrix, var, False, known_scale, _log_base(adata), None)
     checked = survey(matrix, name, (adata.obs_names, var.index))
@@ -52,6 +55,10 @@ def take_expression(
         return Expression(matrix.log_normalised(TARGET_SUM, totals), var, True, "log", np.e, None)
     scale = "linear" if kind == "counts" else kind
     return Expression(matrix, var, False, scale, _log_base(adata), totals)
+
+
+def _hashed(names: pd.Index) -> Array:
+    return pd.util.hash_array(as_text(names).to_numpy(object), categorize=False)
 
 
 def _log_base(adata: AnnData) -> float:

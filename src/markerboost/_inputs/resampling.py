@@ -18,7 +18,7 @@ def take_stability_options(n_subsamples: int, threshold: float) -> tuple[int, fl
 
 
 def take_units(units: Any, name: str, n_cells: int) -> Ints | None:
-    """Codes in the order of first appearance, so that the units' names do not matter."""
+    """A code for each cell's unit."""
     if units is None:
         return None
     import pandas as pd  # only now: array users who resample cells do without it

@@ -9,14 +9,16 @@ from .._matrix import Matrix
 from .._types import Floats, Ints
 from .expression import Expression
 from .options import logger
+from .values import base_of_logs
 
-_SAMPLE = 500  # cells
+_SAMPLE, _FEW_CELLS = 500, 10
 # Log values whose totals differ from the model's by more than this factor were normalised to
 # another sum. To judge that, the query's genes must hold this share of the training counts.
 _OTHER_SUM, _ENOUGH = 1.5, 0.7
 # Totals are uneven if the highest twentieth is this far above the lowest. A query with this many
 # times the training genes is taken to have all that were measured.
 _UNEVEN, _WIDER = 1.25, 1.5
+_MOST_GENES = 8000  # with this many, uneven totals are not due to dropped genes
 _FAR = 8.0  # a factor between totals that cell types alone do not explain
 _WORDS = {
     "log": "log-normalised values",
@@ -44,7 +46,8 @@ def measure_scale(expression: Expression, names: list[str]) -> Scale:
     if expression.scale == "signed":
         return Scale("signed", np.e, 0.0, True, 0.0, [], np.empty(0))
     logged = expression.scale == "log"
-    values = _sample(expression.matrix, expression.log_base if logged else None, _SAMPLE)
+    base = _base(expression) if logged else expression.log_base
+    values = _sample(expression.matrix, base if logged else None, _SAMPLE)
     means, totals = values.sum(axis=0), values.sum(axis=1)
     # Three digits are enough, and keep a model file small.
     shares = means / (means.sum() or 1.0)
@@ -53,14 +56,14 @@ def measure_scale(expression: Expression, names: list[str]) -> Scale:
     low, total, high = np.quantile(totals, [0.05, 0.5, 0.95]).tolist()
     uneven = high > _UNEVEN * low
     full_total = _full_total(values.tocsr()) if logged and uneven else 0.0
-    return Scale(expression.scale, expression.log_base, total, uneven, full_total, names, shares)
+    return Scale(expression.scale, base, total, uneven, full_total, names, shares)
 
 
 def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str) -> Conversion:
     """`query` is as stored. `places` has each gene of the scale's position in it, or -1."""
     if scale.kind == "log" and query.scale != "signed":
         return _for_log_model(query, scale, places, normalize)
-    if query.scale != scale.kind:
+    if query.scale != scale.kind and not _only_low(query, scale, places, normalize):
         raise ValueError(
             f"The model was trained on {_WORDS[scale.kind]}, but the query holds "
             f"{_WORDS[query.scale]}, which cannot be brought to that scale. Pass other values with "
@@ -71,6 +74,21 @@ def convert(query: Expression, scale: Scale, places: Ints, normalize: bool | str
     elif normalize == "auto":
         _check_for_linear_model(_yardstick(query, scale, places))
     return Conversion(query.matrix, None)
+
+
+def _base(expression: Expression) -> float:
+    """Tools other than scanpy leave no note of their base."""
+    if expression.log_base != np.e:
+        return expression.log_base
+    return base_of_logs(expression.matrix) or np.e
+
+
+def _only_low(query: Expression, scale: Scale, places: Ints, normalize: bool | str) -> bool:
+    """Whether a query that looks like logarithms is on the scale of a linear model after all."""
+    if (query.scale, scale.kind) != ("log", "linear") or base_of_logs(query.matrix):
+        return False
+    few = query.matrix.shape[0] < _FEW_CELLS
+    return normalize is False or (few and not _yardstick(query, scale, places).other_total(None))
 
 
 class _Yardstick(NamedTuple):
@@ -123,7 +141,9 @@ def _for_log_model(
     if query.scale == "linear" if normalize == "auto" else normalize:
         matrix, base, factor = _log_normalised(query, yardstick), np.e, 1.0
     else:
-        matrix, base = query.matrix, query.log_base
+        # If the model's values could not be traced back to counts, its own base is a guess.
+        traced = scale.full_total or not scale.uneven or scale.log_base != np.e
+        matrix, base = query.matrix, _base(query) if traced else query.log_base
         factor = _factor(yardstick, scale, base) if normalize == "auto" else 1.0
     if factor == 1 and base == scale.log_base:
         return Conversion(matrix, None)
@@ -145,11 +165,11 @@ def _log_normalised(query: Expression, yardstick: _Yardstick) -> Matrix:
 
 def _factor(yardstick: _Yardstick, scale: Scale, log_base: float) -> float:
     """What a query of log values is multiplied by, under the logarithm."""
-    if yardstick.comparable and (own := yardstick.other_total(log_base)):
+    if not yardstick.comparable:
+        return _factor_of_few_genes(yardstick, scale, log_base)
+    if own := yardstick.other_total(log_base):
         logger.warning("%s: rescaling.", _sums(own, yardstick.total))
         return yardstick.total / own
-    if scale.uneven and not yardstick.comparable:
-        return _factor_of_few_genes(yardstick.matrix, log_base, yardstick.total, scale.full_total)
     return 1.0
 
 
@@ -157,15 +177,21 @@ def _sums(own: float, total: float) -> str:
     return f"The query's cells sum to {own:,.0f}, the model's to {total:,.0f}"
 
 
-def _factor_of_few_genes(matrix: Matrix, log_base: float, total: float, full_total: float) -> float:
+def _factor_of_few_genes(yardstick: _Yardstick, scale: Scale, log_base: float) -> float:
     """For log values whose totals say little, because cell types differ in them."""
-    values = _sample(matrix, log_base, 50).tocsr()
-    if full_total and (own := _full_total(values)):
-        if own != full_total:
-            logger.warning("The query was normalised to %g, not %g: rescaling.", own, full_total)
-        return full_total / own
-    own = float(np.median(values.sum(axis=1)))
-    if own and total and not 1 / _FAR < own / total < _FAR:
+    values = _sample(yardstick.matrix, log_base, 50).tocsr()
+    cut_down = scale.uneven and len(scale.genes) < _MOST_GENES
+    wanted = scale.full_total or (0.0 if cut_down else scale.total)
+    if wanted and (own := _full_total(values)):
+        # Among few genes a cell's smallest value is often several counts, which gives a multiple.
+        ratio = own / wanted
+        if 1 / _OTHER_SUM < ratio < _OTHER_SUM or np.isclose(ratio, (2, 3, 4, 6, 12), 1e-3).any():
+            return 1.0
+        logger.warning("The query was normalised to %g, not %g: rescaling.", own, wanted)
+        return wanted / own
+    own, total = float(np.median(values.sum(axis=1))), yardstick.total
+    telling = scale.uneven and values.shape[0] >= _FEW_CELLS
+    if telling and own and total and not 1 / _FAR < own / total < _FAR:
         raise ValueError(
             f"{_sums(own, total)}. Normalise the query as the training data, or pass "
             "normalize=False if it is."
@@ -175,7 +201,7 @@ def _factor_of_few_genes(matrix: Matrix, log_base: float, total: float, full_tot
 
 def _sample(matrix: Matrix, log_base: float | None, size: int) -> Any:
     """Some cells' values before the logarithm, sparse."""
-    values = matrix.take_rows(np.arange(0, matrix.shape[0], matrix.shape[0] // size + 1)).to_csc()
+    values = matrix.take_rows(np.sort(matrix.draw_order()[:size])).to_csc()
     if log_base is not None:
         values.data = np.expm1(values.data * np.log(log_base))
     return values
@@ -188,12 +214,14 @@ def _full_total(values: Any) -> float:
     right sum, over that value, is a whole number in nearly every cell.
     """
     units = np.array([row.min() for row in np.split(values.data, values.indptr[1:-1]) if len(row)])
-    if len(units) < 10:
+    # Counts that were never normalised all have the same smallest value, which any sum would fit.
+    if len(units) < _FEW_CELLS or np.ptp(np.quantile(units, [0.2, 0.8])) <= 1e-4 * np.median(units):
         return 0.0
     sums = np.append(np.arange(1, 100_000, 0.5), 1e6)
-    sums, units = sums[sums >= 0.999 * values.sum(axis=1).max()], units[:: len(units) // 30 + 1]
+    sums = sums[sums >= 0.999 * values.sum(axis=1).max()]
+    units = np.sort(units)[:: len(units) // 30 + 1]
     errors = np.abs((sums / units[:, None] + 0.5) % 1 - 0.5).clip(max=0.02)
-    fitting = np.flatnonzero((errors < 0.02).sum(axis=0) >= max(0.8 * len(units), 10))
+    fitting = np.flatnonzero((errors < 0.02).sum(axis=0) >= max(0.8 * len(units), _FEW_CELLS))
     if not len(fitting):
         return 0.0
     # Multiples of the sum fit too, and so, less well, do its neighbours.

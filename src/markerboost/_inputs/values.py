@@ -33,6 +33,17 @@ def kind_of(checked: Checked, known_scale: str | None = None) -> str:
     return "linear" if large or known_scale == "linear" else "log"
 
 
+def base_of_logs(matrix: Matrix) -> float | None:
+    """The base in which the values are `log1p` of something in proportion to counts, if any."""
+    cells = _first_cells(matrix)
+    logs = cells.data.clip(max=_LARGEST_LOG)
+    for base in (np.e, 2.0, 10.0) if cells.nnz else ():
+        cells.data = np.expm1(logs * np.log(base))
+        if _multiples(cells):
+            return float(base)
+    return None
+
+
 def _like_counts(cells: Any, large: bool) -> bool:
     """Whether values that are not all whole are in proportion to counts all the same."""
     if not cells.nnz or (not _has_zeros(cells) and cells.data.max() < 2 * cells.data.min()):
@@ -83,13 +94,23 @@ def _equal_totals(cells: Any, large: bool) -> bool:
     # Without zeros, the totals of many genes are close in any case.
     if own > (0.01 if _has_zeros(cells) else _EXACT):
         return False
-    return large or spread(np.expm1(cells.data)) > max(10 * own, _EXACT)
+    if large:
+        return True
+    # Logarithms may have been normalised again. Counts have nothing between one and two.
+    ratios = _over_least(cells)
+    gap = np.mean((ratios > 1.1) & (ratios < 1.9)) < 0.01
+    return bool(gap and spread(np.expm1(cells.data)) > max(10 * own, _EXACT))
+
+
+def _over_least(cells: Any) -> Any:
+    """Each value over the least of its cell."""
+    units = np.minimum.reduceat(cells.data, cells.indptr[:-1])
+    return cells.data / units.repeat(np.diff(cells.indptr))
 
 
 def _multiples(cells: Any) -> bool:
     """Counts times a factor per cell, even if genes were dropped: multiples of the least value."""
-    units = np.minimum.reduceat(cells.data, cells.indptr[:-1])
-    ratios = cells.data / units.repeat(np.diff(cells.indptr))
+    ratios = _over_least(cells)
     higher = ratios[(ratios > 1) & (ratios < 100)]
     # Rounded logarithms are multiples too, but of a value that is rare.
     if len(higher) < 5 or np.mean(ratios == 1) < 0.1:

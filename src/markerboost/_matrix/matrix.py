@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
@@ -23,6 +23,7 @@ R = TypeVar("R")
 _OFF = np.empty(0)
 # The most that `at_hand` copies, and that one block of a `per_part` pass hands on.
 _MOST_BYTES = 2**28
+_PER_SET = 256  # picking the genes of a set costs as much as this many entries of a Gram matrix
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Matrix:
     n_jobs: int
     scales: Floats | None = None  # per row of the source
     offsets: Floats | None = None  # per column of the source
+    #: Gives a number per row of the source that stays with its cell when the cells are reordered.
+    cell_keys: Callable[[], Array] | None = None
 
     @classmethod
     def whole(cls, source: Source, n_jobs: int) -> Self:
@@ -49,6 +52,12 @@ class Matrix:
 
     def take_genes(self, genes: Array) -> Self:
         return replace(self, genes=self.genes[genes])
+
+    def draw_order(self) -> Ints:
+        """The order to draw cells in, so that a draw does not depend on how they are stored."""
+        if self.cell_keys is None:
+            return np.arange(len(self.rows))
+        return self.cell_keys()[self.rows].argsort(kind="stable")
 
     def shifted(self, offsets: Floats) -> Self:
         """Minus a constant per gene, which must be 0 unless the gene has no zeros."""
@@ -72,7 +81,8 @@ class Matrix:
             parts.append(part)
             if (size := size + 12 * part.nnz) > _MOST_BYTES:
                 return self
-        return Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), self.n_jobs)
+        copy = Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), self.n_jobs)
+        return replace(copy, cell_keys=lambda: self.draw_order().argsort())
 
     def per_part(
         self, parts: Ints, function: Callable[["Matrix", Ints], R], add: Callable[[R, R], R],
@@ -141,7 +151,7 @@ class Matrix:
         union, members = union[order], order.argsort()[members]
         sizes = [len(genes) for genes in sets]
         edges, spans = blocks.bounds(sizes), blocks.bounds([m * padded(m) for m in sizes]).tolist()
-        if len(union) * padded(len(union)) < spans[-1]:
+        if len(sets) > 1 and len(union) * padded(len(union)) < spans[-1] + _PER_SET * len(sets):
             [gram] = self.grams([union])
             return [gram[(at := members[a:b])[:, None], at] for a, b in pairwise(edges.tolist())]
         function = partial(blocks.grams, members.astype(np.uint32), edges, spans[-1])
@@ -187,11 +197,11 @@ class Matrix:
         """Equal for equal values in equal places, whatever the container."""
         return sum(map(int, self._map(kernels.checksum, np.arange(self.shape[0])))) % 2**64
 
-    @cached_property
     def _columns(self) -> dict[str, Any]:
         """The fields of a `Block` that say which columns to read."""
         wanted, slots = np.empty(0, np.uint8), np.empty(0, np.uint32)
-        if not np.array_equal(self.genes, np.arange(width := self.source.shape[1])):
+        width = self.source.shape[1]
+        if len(self.genes) < width or not np.array_equal(self.genes, np.arange(width)):
             wanted, slots = np.zeros(width, np.uint8), np.zeros(width, np.uint32)
             wanted[self.genes], slots[self.genes] = 1, np.arange(len(self.genes))
         offsets = _OFF if self.offsets is None else self.offsets[self.genes]
@@ -212,7 +222,7 @@ class Matrix:
         return self.source.reduce(self._task(function), add, jobs, self.genes, self.n_jobs)
 
     def _task(self, function: Callable[..., Any]) -> Task:
-        return partial(blocks.run, function, self._columns)
+        return partial(blocks.run, function, self._columns())
 
     def _jobs(self, per_cell: Sequence[Array], order: Ints | None = None) -> list[Job]:
         rows = self.rows

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._inputs.request import Request
 from .._matrix import Moments
+from .._solvers.candidates import CONFOUNDED
 from .._solvers.panel import Panel
 from .._solvers.signatures import Signature
 from .._types import Floats
@@ -25,9 +26,8 @@ def tabulate_panel(
     for t in fitted:
         own = np.flatnonzero(serves[:, t] & (panel.gains[:, t] > 0))
         own = own[np.argsort(-panel.gains[own, t], kind="stable")]
-        signatures[t] = Signature.empty(
-            "" if len(own) else "no gene of the panel serves it most"
-        )._replace(
+        reason = CONFOUNDED if panel.confounded[t] else "no gene of the panel serves it most"
+        signatures[t] = Signature.empty("" if len(own) else reason)._replace(
             genes=panel.genes[own],
             path=panel.weights[own, t] * (np.arange(size)[:, None] >= own),
             importance=panel.gains[own, t],

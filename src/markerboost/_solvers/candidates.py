@@ -13,6 +13,7 @@ from .design import Design
 #: How many of a target's strongest candidates are singled out.
 LEADERS = 40
 FEWEST_CELLS = 2
+CONFOUNDED = "confounded: the covariates explain it fully"
 NO_GENES = np.empty(0, np.int64)
 
 # By the last filter that left any gene.
@@ -98,7 +99,7 @@ class Screen:
         design, squares = self._design, residual**2
         norm, variances = float(squares.sum()), self._variances
         if norm <= REDUNDANT * total:
-            reason = "confounded: the covariates explain it fully" if total else "it is constant"
+            reason = CONFOUNDED if total else "it is constant"
             return self._nothing(given, reason)
         # A group that lies in one batch meets that batch's variance, not the average one.
         for codes, within in zip(design.covariates.factors, design.level_variances, strict=True):

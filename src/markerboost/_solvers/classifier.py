@@ -17,6 +17,8 @@ _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them
 # A cell is unlike its group if its evidence lies this many times as far below the group's median as
 # the lowest tenth does, and at least this many pooled standard deviations.
 _REACH, _LEAST_REACH = 1.8, 2.0
+# So is a cell with none of the genes, unless its group's cells show few, and no other group's do.
+_FEW_DETECTED, _SURE = 3.0, 0.8
 
 
 class Classifier(NamedTuple):
@@ -48,7 +50,7 @@ class Classifier(NamedTuple):
 
 def describe_groups(matrix: Matrix, labels: Ints) -> tuple[Floats, Ints, Floats, Floats]:
     """The values and labels of the training cells; the groups' means and shrunk covariance."""
-    cells = thinned(labels, _most_per_group(labels))
+    cells = thinned(matrix, labels, _most_per_group(labels))
     values, labels = matrix.take_rows(cells).to_dense(), labels[cells]
     means, covariance = within_groups(values, labels)
     covariance += np.diag(_SHRINKAGE * covariance.diagonal() + variance_floor(covariance, means))
@@ -72,6 +74,9 @@ def classify(
 ) -> tuple[Floats, Ints]:
     """Cells × groups probabilities, and each cell's group or -1. `matrix` has the present genes."""
     weights, bias, directions, limits = classifier.on_genes(present)
+    # A squared mean over the mean square is about the share of cells in which a gene is detected.
+    squares = classifier.means[:, present] ** 2
+    detected = (squares / (squares + classifier.covariance.diagonal()[present])).sum(axis=1)
 
     def of_block(values: Any) -> tuple[Floats, Ints]:
         if transform is not None:
@@ -84,7 +89,9 @@ def classify(
             cells, values.data * directions[values.indices, best[cells]], len(best)
         )
         seen = np.bincount(cells, values.data != 0, len(best)) > 0
-        return probabilities, np.where(seen & (evidence >= limits[best]), best, -1)
+        sure = probabilities[np.arange(len(best)), best] > _SURE
+        blank_fits = sure & (detected[best] < _FEW_DETECTED)
+        return probabilities, np.where((evidence >= limits[best]) & (seen | blank_fits), best, -1)
 
     probabilities, codes = zip(*matrix.map_csr(of_block), strict=True)
     return np.concatenate(probabilities), np.concatenate(codes)

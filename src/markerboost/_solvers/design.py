@@ -197,6 +197,10 @@ class Design:
         columns -= self._explained(genes, onto)
         return columns
 
+    def by_spread(self, genes: Ints) -> Ints:
+        """An order for iterative solvers that the data set, and not the order of the genes."""
+        return genes[np.argsort(-self.norms[genes], kind="stable")]
+
     def to_csc(self, genes: Ints, dtype: type = np.float64) -> sparse.csc_array:
         """Columns of `matrix` in memory."""
         return self.matrix.take_genes(genes).to_csc(self.counts[genes], dtype)

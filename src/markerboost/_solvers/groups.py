@@ -3,15 +3,19 @@
 import numpy as np
 from scipy import sparse
 
+from .._matrix import Matrix
 from .._types import Floats, Ints
 
 
-def thinned(labels: Ints, most: int) -> Ints:
-    """Up to `most` cells of each label, evenly spaced."""
-    sizes, order = np.bincount(labels), labels.argsort(kind="stable")
+def thinned(matrix: Matrix, labels: Ints, most: int) -> Ints:
+    """Up to `most` cells of each label."""
+    sizes = np.bincount(labels)
+    if sizes.max() <= most:
+        return np.arange(len(labels))
+    order = matrix.draw_order()
+    order = order[labels[order].argsort(kind="stable")]
     ranks = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    own = sizes[labels[order]]
-    return np.sort(order[ranks * most // own > (ranks - 1) * most // own])
+    return np.sort(order[ranks < most])
 
 
 def group_means(values: Floats, labels: Ints) -> Floats:

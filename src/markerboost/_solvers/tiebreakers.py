@@ -13,7 +13,7 @@ from .panel import Brief, choose_panel
 
 # The squared Mahalanobis distance below which two groups are confused.
 _CONFUSED = 25.0
-_PER_GROUP = 2
+_PER_GROUP, _MOST = 2, 100
 _NOISE_LEVEL = 0.05
 
 
@@ -21,12 +21,14 @@ def find_tiebreakers(
     matrix: Matrix, labels: Ints, covariates: Covariates, genes: Ints, allowed: Bools, most: int
 ) -> Ints:
     """Up to `most` of the allowed genes, to go with `genes`. No label may be absent."""
+    if not most:
+        return genes[:0]
     _, _, means, covariance = describe_groups(matrix.take_genes(genes), labels)
     gram = means @ np.linalg.solve(covariance, means.T)
     confused = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram < _CONFUSED
     np.fill_diagonal(confused, False)
     groups = confused.sum(axis=1) > 0
-    size = min(_PER_GROUP * int(groups.sum()), most)
+    size = min(_PER_GROUP * int(groups.sum()), most, _MOST)
     if not size:
         return genes[:0]
 

@@ -56,8 +56,8 @@ def evaluate(
     plan = stored_plan(adata, result, n_jobs, fit_all=True)
     targets, matrix = plan.request.targets, plan.request.expression.matrix
     strata = targets.strata()
-    random = np.random.default_rng(rng)
-    split = folds(strata, take_samples(adata, sample_key, strata >= 0), n_folds, random)
+    units, random = take_samples(adata, sample_key, strata >= 0), np.random.default_rng(rng)
+    split = folds(matrix.draw_order(), strata, units, n_folds, random)
     chosen = _chosen_genes(plan, split, random)
 
     assert targets.labels is not None

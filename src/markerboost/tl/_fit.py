@@ -49,7 +49,8 @@ class Plan(NamedTuple):
         """Where each target should stop, going by the cells whose stratum is not -1."""
         stops: dict[int, tuning.Stop] = {}
         if self.tune is not None:
-            split = folds(strata, None, _CV_FOLDS, random)
+            order = self.request.expression.matrix.draw_order()
+            split = folds(order, strata, None, _CV_FOLDS, random)
             for targets, problem in self.request.problems(self.filters):
                 stops.update(zip(targets, self.tune(problem, split.within(problem)), strict=True))
         return stops

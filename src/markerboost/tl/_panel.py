@@ -73,10 +73,13 @@ def panel(
     assert targets.labels is not None
     labels = targets.labels.codes[rows]
 
-    split = folds(targets.strata()[rows], None, _FOLDS, np.random.default_rng(rng))
+    random = np.random.default_rng(rng)
+    split = folds(matrix.draw_order(), targets.strata()[rows], None, _FOLDS, random)
     found, accuracy, f1 = panel_with_scores(
         matrix, labels, request.covariates.of(rows), brief, split
     )
+    if found.confounded.all():
+        raise ValueError("The groups are confounded: the covariates explain them fully.")
     if len(found.genes) < n_genes:
         raise ValueError(
             f"n_genes is {n_genes:,}, but only {len(found.genes):,} genes are usable: the others "

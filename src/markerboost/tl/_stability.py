@@ -56,7 +56,8 @@ def stability(
     request = plan.request
     strata = request.targets.strata()
     units = take_samples(adata, sample_key, strata >= 0)
-    split = half_samples(strata, units, n_subsamples, np.random.default_rng(rng))
+    order, random = request.expression.matrix.draw_order(), np.random.default_rng(rng)
+    split = half_samples(order, strata, units, n_subsamples, random)
     solvers = [plan.method.new_solver() for _ in split.subsets]
 
     markers, names = result.table("markers"), request.expression.var.index

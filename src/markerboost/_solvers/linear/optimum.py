@@ -63,6 +63,7 @@ def optimum(
     for _ in range(_MOST_CHECKS):
         new = np.setdiff1d(np.flatnonzero(mask.any(axis=0)), held, assume_unique=True)
         if len(new):
+            new = design.by_spread(new)
             more = design.to_csc(new)
             columns = sparse.hstack([columns, more], format="csc") if len(held) else more
             held = np.append(held, new)

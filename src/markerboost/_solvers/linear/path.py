@@ -96,6 +96,7 @@ class Run:
         self.converged, self._barred = True, pool.optional
         self._alphas = np.full(len(self._wanted), 0.01 * pool.reach / len(self._wanted))
         self.stages = [self._solve(np.zeros(len(self._groups)), _TIGHT)]
+        self._last_steps = np.ones(len(self._wanted), np.int64)  # in which its penalty fell
         self._plan()
         self._descend(_LOOSE)
 
@@ -131,6 +132,7 @@ class Run:
             before, falls, self._alphas = falls, np.log(self._alphas / lower), lower
             guess = last + trend * ((falls + 1e-9) / (before + 1e-9)).clip(max=1)[self._groups]
             guess[self.pool.optional & (guess * last <= 0)] = 0.0
+            self._last_steps[falling] = len(self.stages)
             self.stages.append(self._solve(guess, tolerance))
             # On a grid, the first step may be a leap.
             if len(self.stages) > 2:
@@ -204,7 +206,7 @@ class Run:
             # Those that the loss pulls on hardest are the likeliest stand-ins.
             close = np.argsort(-pulls[own], kind="stable")[:_CONTENDERS]
             members = pool.members[t]
-            solutions.append(
-                Solution(members[kept], path[:, own[kept]], members[close], note, alpha)
-            )
+            # What later steps of other groups and the refit changed counts to its own last step.
+            steps = path[:, own[kept]][[*range(self._last_steps[t] - 1), -1]]
+            solutions.append(Solution(members[kept], steps, members[close], note, alpha))
         return solutions

@@ -54,9 +54,7 @@ class Pool:
         self._design, self.targets, self.members = design, targets, members
         covariates = design.covariates
         held = [target.genes[own] for target, own in zip(targets, members, strict=True)]
-        # An order that the data sets, and not the order of the genes.
-        genes = np.unique(np.concatenate(held))
-        self._genes = genes = genes[np.argsort(-design.norms[genes], kind="stable")]
+        self._genes = genes = design.by_spread(np.unique(np.concatenate(held)))
         self._places = np.zeros(len(design.norms), np.int64)
         self._places[genes] = np.arange(len(genes))
         self._extras = covariates.informative() if covariates.rank else genes[:0]

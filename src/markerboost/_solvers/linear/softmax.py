@@ -12,8 +12,8 @@ from .optimum import optimum
 # Per unit of weight and of the genes' mean variance. Held-out confidence then matches accuracy.
 _RIDGE = 0.007
 _TOLERANCE, _MAX_ROUNDS = 1.0, 500
-# Beyond this many groups, each has weights for only some of the genes, but at least these.
-_MANY_GROUPS, _FEWEST_GENES = 64, 16
+# Beyond this many groups and weights, each group has weights for only some of the genes.
+_MANY_GROUPS, _MANY_WEIGHTS, _FEWEST_GENES = 64, 2**14, 16
 
 
 def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple[Floats, Floats]:
@@ -26,7 +26,7 @@ def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple
     weights, bias = np.zeros((matrix.shape[1], n_groups)), np.full(n_groups, -np.inf)
     bias[present] = 0.0
     if matrix.shape[1] and len(present) > 1:
-        cells = thinned(labels, most)
+        cells = thinned(matrix, labels, most)
         labels = labels[cells]
         design = Design.of(matrix.take_rows(cells), labels=labels)
         shares = (np.sqrt(sizes) / np.bincount(labels))[labels]
@@ -41,7 +41,8 @@ def fit_softmax(matrix: Matrix, labels: Ints, n_groups: int, most: int) -> tuple
 def _opened(design: Design, sizes: Ints) -> Bools | None:
     """Groups × genes: those in which a group differs most, in standard deviations."""
     n_genes = len(design.means)
-    kept = max(int(n_genes * (_MANY_GROUPS / len(sizes)) ** 2), _FEWEST_GENES)
+    share = (_MANY_GROUPS / len(sizes)) ** 2
+    kept = max(int(n_genes * share), _MANY_WEIGHTS // len(sizes), _FEWEST_GENES)
     if kept >= n_genes:
         return None
     means = design.stats.sums / design.stats.sizes[:, None]

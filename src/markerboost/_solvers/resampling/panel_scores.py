@@ -32,7 +32,8 @@ def panel_with_scores(
         )
         tallies = np.zeros((3, brief.n_genes, n_groups))
         if len(test) and len(panel.genes):
-            test, own = test[:: len(test) // _TEST_CELLS + 1], serial.take_genes(panel.genes)
+            test = np.sort(test[serial.take_rows(test).draw_order()[:_TEST_CELLS]])
+            own = serial.take_genes(panel.genes)
             calls = held_out_predictions(own.take_rows(train), labels[train], own.take_rows(test))
             calls = calls[np.arange(brief.n_genes).clip(max=len(calls) - 1)]
             codes = calls + n_groups * np.arange(brief.n_genes)[:, None]
@@ -55,7 +56,7 @@ def panel_with_scores(
 
 def held_out_predictions(train: Matrix, labels: Ints, test: Matrix) -> Ints:
     """Sizes × cells: the calls of a linear discriminant on the first 1, 2, ... genes."""
-    cells = panel_sample(labels)
+    cells = panel_sample(train, labels)
     present, labels = np.unique(labels[cells], return_inverse=True)
     means, covariance = within_groups(train.take_rows(cells).to_dense(), labels)
     covariance += np.diag(0.1 * covariance.diagonal() + variance_floor(covariance, means))

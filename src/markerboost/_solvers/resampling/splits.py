@@ -1,4 +1,7 @@
-"""Cells dealt into blocks, and the subsets of blocks that half-samples and folds are made of."""
+"""Cells dealt into blocks, and the subsets of blocks that half-samples and folds are made of.
+
+`order` is the `draw_order` of the cells' matrix.
+"""
 
 from typing import NamedTuple
 
@@ -20,45 +23,51 @@ class Split(NamedTuple):
 
 
 def half_samples(
-    labels: Ints, units: Ints | None, n_subsamples: int, random: np.random.Generator
+    order: Ints, labels: Ints, units: Ints | None, n_subsamples: int, random: np.random.Generator
 ) -> Split:
     """Disjoint halves of the units, in pairs, that share out each label as evenly as they can."""
-    units, strata = _units_and_strata(labels, units)
+    units, strata = _units_and_strata(order, labels, units)
     blocks = np.arange(len(strata))
     if len(strata) > _MOST_UNITS:
         # A half takes one block of each pair, so each stratum starts on a new pair.
-        order = _shuffled_within(strata, random)
+        dealt = _shuffled_within(strata, random)
         sizes = np.unique(strata, return_counts=True)[1]
         gaps = np.repeat(np.cumsum(sizes % 2) - sizes % 2, sizes)
-        blocks[order] = (np.arange(len(order)) + gaps) % (2 * _PAIRS)
+        blocks[dealt] = (np.arange(len(dealt)) + gaps) % (2 * _PAIRS)
         strata = np.arange(2 * _PAIRS) // 2
 
     subsets = np.zeros((n_subsamples + 1, len(strata)), bool)
     for first in range(0, n_subsamples, 2):
-        order = _shuffled_within(random.permutation(strata.max() + 1)[strata], random)
-        if len(order) % 2:
-            order = np.delete(order, random.integers(len(order)))
-        pairs = random.permuted(order.reshape(-1, 2), axis=1)
+        dealt = _shuffled_within(random.permutation(strata.max() + 1)[strata], random)
+        if len(dealt) % 2:
+            dealt = np.delete(dealt, random.integers(len(dealt)))
+        pairs = random.permuted(dealt.reshape(-1, 2), axis=1)
         subsets[first, pairs[:, 0]] = subsets[first + 1, pairs[:, 1]] = True
     return Split(np.append(blocks, -1)[units], subsets[:n_subsamples])
 
 
-def folds(labels: Ints, units: Ints | None, n_folds: int, random: np.random.Generator) -> Split:
+def folds(
+    order: Ints, labels: Ints, units: Ints | None, n_folds: int, random: np.random.Generator
+) -> Split:
     """A block per fold, and the training set of each. There are no more folds than units."""
-    units, strata = _units_and_strata(labels, units)
+    units, strata = _units_and_strata(order, labels, units)
     n_folds = min(n_folds, len(strata))
     blocks = np.empty(len(strata), np.int64)
     blocks[_shuffled_within(strata, random)] = np.arange(len(strata)) % n_folds
     return Split(np.append(blocks, -1)[units], ~np.eye(n_folds, dtype=bool))
 
 
-def _units_and_strata(labels: Ints, units: Ints | None) -> tuple[Ints, Ints]:
-    """Each cell's unit, or -1 if its label is, and each unit's commonest label."""
-    kept, codes = labels >= 0, np.full(len(labels), -1)
+def _units_and_strata(order: Ints, labels: Ints, units: Ints | None) -> tuple[Ints, Ints]:
+    """Each cell's unit, or -1 if its label is, and each unit's commonest label.
+
+    Units are numbered as they first appear in `order`, so their names play no part.
+    """
+    kept, codes = order[labels[order] >= 0], np.full(len(labels), -1)
     if units is None:
-        codes[kept] = np.arange(kept.sum())
+        codes[kept] = np.arange(len(kept))
         return codes, labels[kept]
-    codes[kept], width = np.unique(units[kept], return_inverse=True)[1], labels.max() + 1
+    firsts, places = np.unique(units[kept], return_index=True, return_inverse=True)[1:]
+    codes[kept], width = firsts.argsort().argsort()[places], labels.max() + 1
     pairs, counts = np.unique((codes * width + labels)[kept], return_counts=True)
     strata = np.empty(codes.max() + 1, np.int64)
     by_count = pairs[counts.argsort(kind="stable")]

@@ -20,7 +20,7 @@ from .common import quieten
 from .shapes import SHAPES
 from .stopwatch import Timing, apart, within
 
-LIMIT = 15  # seconds for any call
+LIMIT = 12  # seconds for any call
 # A slow peer is stopped once it has taken this many seconds, and this many times our time.
 PATIENCE, _LEAD = 1, 1.5
 

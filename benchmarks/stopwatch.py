@@ -13,6 +13,7 @@ from tqdm import tqdm
 from .common import once, seconds
 
 _BUDGET = 0.15  # seconds within which a quick call is repeated
+_RUN_TWICE = 1.0  # a first run may pay for what later ones find ready
 
 
 class Timing(NamedTuple):
@@ -68,7 +69,7 @@ def within(function, limit):
     if not timing.finished:
         return timing
     times = [timing.seconds]
-    while sum(times) < _BUDGET and len(times) < 9:
+    while (sum(times) < _BUDGET and len(times) < 9) or (len(times) == 1 and times[0] < _RUN_TWICE):
         times.append(once(function))
     return Timing(statistics.median_low(times))
 

@@ -297,7 +297,7 @@ def test_a_model_that_fails_is_an_error(counts):
 
 
 def test_a_figure_that_fails_is_an_error(monkeypatch):
-    monkeypatch.setattr("matplotlib.pyplot.savefig", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
     result = CliRunner().invoke(main, PANEL.split())
     assert result.exit_code == 1
     assert "No panel figure" in result.output

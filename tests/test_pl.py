@@ -230,6 +230,7 @@ def test_dotplot_is_scanpys_of_the_fitted_matrix(counts, adata, source):
     theirs = plot.get_axes()["mainplot_ax"]
     assert texts(ours.get_xticklabels()) == genes
     assert texts(ours.get_yticklabels()) == texts(theirs.get_yticklabels())
+    ours.figure.canvas.draw()
     a, b = ours.collections[0], theirs.collections[0]
     assert_allclose(a.get_sizes(), b.get_sizes())
     assert_allclose(a.get_facecolor(), b.get_facecolor(), atol=0.01)
@@ -287,13 +288,6 @@ def test_ax_and_show(adata, plot, monkeypatch):
     if plot in PER_GROUP:
         with pytest.raises(ValueError, match="ax holds one group"):
             plot(adata, ax=ax)
-
-
-def test_dotplot_refuses_axes_that_scanpy_cannot_divide(adata):
-    mb.tl.allboost(adata, "cell_type")
-    for ax in (plt.subplots(layout="constrained")[1], plt.figure().add_axes((0, 0, 1, 1))):
-        with pytest.raises(ValueError, match="subplot of a figure without constrained"):
-            mb.pl.dotplot(adata, ax=ax)
 
 
 def test_a_missing_step_is_named(adata):

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._matrix import Matrix
 from .._matrix.files import unreadable
-from .._types import Array, Floats
+from .._types import Floats, Ints
 from . import options
 from .matrix import open_matrix, survey
 from .values import kind_of
@@ -42,7 +42,7 @@ def take_expression(
     var = gene_table(adata, layer, options.flag("use_raw", use_raw))
     data, name = _locate(adata, layer, use_raw)
     matrix = open_matrix(data, name, options.n_jobs(n_jobs), adata.file.filename)
-    matrix = replace(matrix, cell_keys=cache(partial(_hashed, adata.obs_names)))
+    matrix = replace(matrix, shuffle=cache(partial(_by_hash, adata.obs_names)))
     if known_scale and matrix.source.values is None:
         return Expression(matrix, var, False, known_scale, _log_base(adata), None)
     checked = survey(matrix, name, (adata.obs_names, var.index))
@@ -57,8 +57,11 @@ def take_expression(
     return Expression(matrix, var, False, scale, _log_base(adata), totals)
 
 
-def _hashed(names: pd.Index) -> Array:
-    return pd.util.hash_array(as_text(names).to_numpy(object), categorize=False)
+def _by_hash(names: pd.Index) -> Ints:
+    hashes = pd.util.hash_array(as_text(names).to_numpy(object), categorize=False)
+    # With the position in the low bits, a plain sort gives the order and settles ties.
+    low = np.uint64(2 ** len(names).bit_length() - 1)
+    return (np.sort(hashes & ~low | np.arange(len(names), dtype=np.uint64)) & low).astype(np.int64)
 
 
 def _log_base(adata: AnnData) -> float:

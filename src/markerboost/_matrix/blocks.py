@@ -49,9 +49,10 @@ def run(
 
 def moments(block: Block, labels: Ints) -> tuple[Ints, Moments]:
     """The labels that occur, and their moments."""
-    present, sizes = np.unique(labels, return_counts=True)
+    sizes = np.bincount(labels)
+    present, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
     part, tallies = _no_moments(sizes, len(block.genes)), aligned_zeros(len(block.genes), LANES)
-    kernels.fill_moments(block, labels.argsort(kind="stable"), bounds(sizes), tallies, *part[1:])
+    kernels.fill_moments(block, by_label(labels), bounds(sizes), tallies, *part[1:])
     return present, part
 
 
@@ -113,6 +114,11 @@ def with_csr(function: Callable[[Any], Any], block: Block) -> Any:
 def by_column(dtype: Any, rows: Any) -> Any:
     rows.eliminate_zeros()
     return rows.astype(dtype, copy=False).tocsc()
+
+
+def by_label(labels: Ints) -> Ints:
+    """The stable order of labels from 0 up. NumPy sorts small types many times faster."""
+    return labels.astype(np.min_scalar_type(labels.max(initial=0))).argsort(kind="stable")
 
 
 def bounds(sizes: Sequence[int] | Ints) -> Ints:

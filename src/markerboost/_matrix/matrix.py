@@ -36,8 +36,8 @@ class Matrix:
     n_jobs: int
     scales: Floats | None = None  # per row of the source
     offsets: Floats | None = None  # per column of the source
-    #: Gives a number per row of the source that stays with its cell when the cells are reordered.
-    cell_keys: Callable[[], Array] | None = None
+    #: Gives the rows of the source in an order that is the same however the cells are stored.
+    shuffle: Callable[[], Ints] | None = None
 
     @classmethod
     def whole(cls, source: Source, n_jobs: int) -> Self:
@@ -55,9 +55,12 @@ class Matrix:
 
     def draw_order(self) -> Ints:
         """The order to draw cells in, so that a draw does not depend on how they are stored."""
-        if self.cell_keys is None:
+        if self.shuffle is None:
             return np.arange(len(self.rows))
-        return self.cell_keys()[self.rows].argsort(kind="stable")
+        places = np.full(self.source.shape[0], -1)
+        places[self.rows] = np.arange(len(self.rows))
+        order = places[self.shuffle()]
+        return order[order >= 0]
 
     def shifted(self, offsets: Floats) -> Self:
         """Minus a constant per gene, which must be 0 unless the gene has no zeros."""
@@ -82,7 +85,7 @@ class Matrix:
             if (size := size + 12 * part.nnz) > _MOST_BYTES:
                 return self
         copy = Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), self.n_jobs)
-        return replace(copy, cell_keys=lambda: self.draw_order().argsort())
+        return replace(copy, shuffle=self.draw_order)
 
     def per_part(
         self, parts: Ints, function: Callable[["Matrix", Ints], R], add: Callable[[R, R], R],
@@ -114,7 +117,7 @@ class Matrix:
     def moments(self, labels: Ints, n_labels: int) -> Moments:
         """Statistics of the cells that share a label, for labels in `range(n_labels)`."""
         # Blocks with few labels have few sums to hand on.
-        order = labels.argsort(kind="stable") if self.source.any_order else None
+        order = blocks.by_label(labels) if self.source.any_order else None
         add = partial(blocks.add_moments, n_labels)
         total = blocks.for_all_labels(
             n_labels, *self._reduce(blocks.moments, add, labels, order=order)

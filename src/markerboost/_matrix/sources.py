@@ -12,8 +12,6 @@ from .threads import map_threads
 
 # Stored values per block. Each block has its own accumulators, so small ones waste time.
 _SMALL_BLOCK, LARGE_BLOCK = 3 * 2**19, 2**23
-# A row costs as much as this many values, and with few genes the accumulators cost nothing.
-_PER_ROW, _FEW_GENES, _TINY_BLOCK = 32, 1000, 2**19
 
 
 class Stored(NamedTuple):
@@ -51,8 +49,7 @@ class Source:
     def cuts(self, rows: Ints) -> Ints:
         """Where to cut rows into blocks. It depends on the data alone, never on `n_jobs`."""
         size = self.size * len(rows) // self.shape[0] if self.any_order else self.size
-        small = _TINY_BLOCK if self.shape[1] < _FEW_GENES else _SMALL_BLOCK
-        wanted = max(min((size + _PER_ROW * len(rows)) / small, 8), size / LARGE_BLOCK, 1)
+        wanted = max(min(size / _SMALL_BLOCK, 8), size / LARGE_BLOCK, 1)
         # A power of two shares out evenly.
         count = min(2 ** int(np.ceil(np.log2(wanted))), len(rows))
         return np.arange(1, count) * len(rows) // count

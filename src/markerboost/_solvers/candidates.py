@@ -83,7 +83,9 @@ class Screen:
         """A continuous target."""
         design = self._design
         products, residual = design.correlate_values(column)
-        variance = float(centred(design.values[:, column]).var()) if design.center else 0.0
+        # Without covariates, the residual is the centred target itself.
+        whole = centred(design.values[:, column]) if design.covariates.rank else residual
+        variance = float(whole @ whole) / design.n_cells if design.center else 0.0
         if standardise and variance:
             products, residual, variance = products / variance**0.5, residual / variance**0.5, 1.0
         counts = design.counts, design.n_cells, 0

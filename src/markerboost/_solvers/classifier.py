@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy import sparse
-from scipy.special import softmax
 
 from .._matrix import Matrix
-from .._types import Bools, Floats, Ints
+from .._matrix.memory import unsigned
+from .._types import Array, Bools, Floats, Ints
 from .groups import thinned, variance_floor, within_groups
 from .linear.softmax import fit_softmax
 
@@ -78,23 +79,43 @@ def classify(
     squares = classifier.means[:, present] ** 2
     detected = (squares / (squares + classifier.covariance.diagonal()[present])).sum(axis=1)
 
-    def of_block(values: Any) -> tuple[Floats, Ints]:
+    by_group = np.ascontiguousarray(directions.T)
+    sure = np.where(detected < _FEW_DETECTED, _SURE, np.inf)
+
+    def of_block(rows: Any) -> tuple[Floats, Ints]:
         if transform is not None:
-            values.data = transform(values.data)
-        probabilities = softmax(values @ weights + bias, axis=1)
-        best = probabilities.argmax(axis=1)
-        # Only the evidence for the likeliest group is needed.
-        cells = np.repeat(np.arange(len(best)), np.diff(values.indptr))
-        evidence = np.bincount(
-            cells, values.data * directions[values.indices, best[cells]], len(best)
-        )
-        seen = np.bincount(cells, values.data != 0, len(best)) > 0
-        sure = probabilities[np.arange(len(best)), best] > _SURE
-        blank_fits = sure & (detected[best] < _FEW_DETECTED)
-        return probabilities, np.where((evidence >= limits[best]) & (seen | blank_fits), best, -1)
+            rows.data = transform(rows.data)
+        probabilities = rows @ weights
+        arrays = rows.data, unsigned(rows.indices), rows.indptr
+        return probabilities, _assign(*arrays, probabilities, bias, by_group, limits, sure)
 
     probabilities, codes = zip(*matrix.map_csr(of_block), strict=True)
     return np.concatenate(probabilities), np.concatenate(codes)
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _assign(
+    values: Floats, genes: Array, indptr: Array, margins: Floats, bias: Floats, directions: Floats,
+    limits: Floats, sure: Floats,
+) -> Ints:  # fmt: skip
+    """Each cell's group or -1. `margins` become probabilities; a blank cell needs `sure`."""
+    codes = np.empty(len(margins), np.int64)
+    for i in range(len(margins)):
+        best, top, total = 0, -np.inf, 0.0
+        for k in range(len(bias)):
+            margins[i, k] += bias[k]
+            best, top = (k if margins[i, k] > top else best), max(top, margins[i, k])
+        for k in range(len(bias)):
+            margins[i, k] = np.exp(margins[i, k] - top)
+            total += margins[i, k]
+        for k in range(len(bias)):
+            margins[i, k] /= total
+        evidence, seen = 0.0, margins[i, best] > sure[best]
+        for place in range(indptr[i], indptr[i + 1]):
+            evidence += values[place] * directions[best, genes[place]]
+            seen |= values[place] != 0
+        codes[i] = best if seen and evidence >= limits[best] else -1
+    return codes
 
 
 def majority(codes: Ints, confidence: Floats, clusters: Ints) -> tuple[Ints, Floats]:

@@ -117,7 +117,7 @@ class Design:
 
     def correlate_values(self, column: int) -> tuple[Floats, Floats]:
         """Every gene's inner product with a continuous target, and what covariates leave of it."""
-        values = self.values[:, column]
+        values = np.ascontiguousarray(self.values[:, column])
         mean = values.mean()
         products = self._value_products[column] - mean * self._sums
         if not self.center:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from .._matrix import Matrix
+from .._matrix.blocks import by_label
 from .._types import Floats, Ints
 
 
@@ -13,9 +14,15 @@ def thinned(matrix: Matrix, labels: Ints, most: int) -> Ints:
     if sizes.max() <= most:
         return np.arange(len(labels))
     order = matrix.draw_order()
-    order = order[labels[order].argsort(kind="stable")]
+    order = order[by_label(labels[order])]
     ranks = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
     return np.sort(order[ranks < most])
+
+
+def renumbered(labels: Ints) -> tuple[Ints, Ints]:
+    """The labels that occur, and each cell's place among them."""
+    occurs = np.bincount(labels) > 0
+    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[labels]
 
 
 def group_means(values: Floats, labels: Ints) -> Floats:
@@ -28,7 +35,8 @@ def group_means(values: Floats, labels: Ints) -> Floats:
 def within_groups(values: Floats, labels: Ints) -> tuple[Floats, Floats]:
     """The means of the groups, and the mean of their covariances."""
     sizes, means = np.bincount(labels), group_means(values, labels)
-    residuals = (values - means[labels]) / np.sqrt(sizes * len(sizes))[labels, None]
+    residuals = values - means[labels]
+    residuals /= np.sqrt(sizes * len(sizes))[labels, None]
     return means, residuals.T @ residuals
 
 

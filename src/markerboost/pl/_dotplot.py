@@ -1,12 +1,13 @@
-"""scanpy's dot plot of the signatures, on the matrix that was fitted."""
+"""A dot plot of the signatures, on the matrix that was fitted."""
 
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
-from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from .. import _results, get
 from .._inputs import options
@@ -39,7 +40,7 @@ def dotplot(
     ax: Axes | None = None,
     show: bool = True,
 ) -> dict[str, Axes] | None:
-    """Draw the best genes of each signature with scanpy's dot plot, on the matrix that was fitted.
+    """Draw the best genes of each signature as scanpy's dot plot does, on the fitted matrix.
 
     That is the fit's layer or `.raw`, log-normalised if it holds counts. Cells and genes may have
     been dropped or reordered since, and counts log-normalised to any sum; other changes to the
@@ -63,8 +64,6 @@ def dotplot(
         A matplotlib colour map.
     {single}
     """
-    import scanpy as sc
-
     options.one_of("standard_scale", standard_scale, [None, "var", "group"])
     result, signatures = _results.read(adata, key), headings(adata, key, groups)
     if groupby is None:
@@ -97,49 +96,22 @@ def dotplot(
     signatures = [signature for signature in signatures if signature.name in sizes]
     edges = np.cumsum([0, *(sizes[signature.name] for signature in signatures)])
     titles, upright, room = _titles([own.name for own in signatures], _CELL * np.diff(edges))
-    size = _CELL * (len(genes) + 0.6) + _LEGENDS, max(_CELL * (len(rows) + 1), _LEAST)
     margins = Margins(
         left=layout.widest(row_labels) + 0.25,
+        right=_LEGENDS,
         below=max(layout.widest(gene_labels) + 0.15, 0.35),
         above=0.25 + room,
     )
-    outer = layout.frame(ax, *size, margins)
-    engine = outer.figure.figure.get_layout_engine()
-    if outer.get_subplotspec() is None or isinstance(engine, ConstrainedLayoutEngine):
-        raise ValueError(
-            "scanpy's dot plot needs an ax that is a subplot of a figure without constrained "
-            'layout, as from plt.subplots(layout="none").'
-        )
-
-    # scanpy gets one cell per row, holding its means, and numbers for names: it would read names
-    # as formulas, and could not tell two genes of one name apart.
-    index, columns = (pd.RangeIndex(n).astype(str) for n in means.shape)
-    obs = pd.DataFrame({"row": pd.Categorical(index, index)}, index=index)
+    size = _CELL * (len(genes) + 0.6), max(_CELL * (len(rows) + 1), _LEAST)
+    main = layout.frame(ax, *size, margins)
+    if ax is not None:
+        # The legends must stay within the space that the user gave.
+        box, width = main.get_position(), layout.inches_of(main)[0]
+        main.set_position(box.shrunk(max(1 - _LEGENDS / width, 0.3), 1))
     signed = expression.scale == "signed"
-    limit = np.abs(means).max() if signed and standard_scale is None else None
-    plot = sc.pl.DotPlot(
-        AnnData(means, obs=obs, var=pd.DataFrame(index=columns)), list(columns), "row",
-        dot_size_df=pd.DataFrame(np.ones_like(means) if signed else fractions, index, columns),
-        standard_scale=standard_scale, figsize=layout.inches_of(outer), ax=outer,
-        vmin=-limit if limit else None, vmax=limit or None,
-    )  # fmt: skip
-    cmap = cmap or ("RdBu_r" if limit else "Reds")
-    plot.style(cmap=cmap, dot_min=0, dot_max=1, largest_dot=_LARGEST_DOT)
-    plot.legend(
-        show_size_legend=not signed,
-        colorbar_title=f"{'Scaled mean' if standard_scale else 'Mean'} expression\nin group",
-        width=_LEGENDS,
-    )
-    axes = dict(plot.get_axes())
-
-    main = axes["mainplot_ax"]
-    for legend in (own for own in axes.values() if own is not main):
-        legend.title.set_size(FONT)
-        legend.tick_params(labelsize=FONT)
-    if ax is None:
-        _place_legends(axes)
-    layout.name_ticks(main.xaxis, main.get_xticks(), gene_labels)
-    layout.name_ticks(main.yaxis, main.get_yticks(), row_labels, CLEAR)
+    axes = _draw_dots(main, means, None if signed else fractions, standard_scale, cmap)
+    layout.name_ticks(main.xaxis, np.arange(len(genes)) + 0.5, gene_labels)
+    layout.name_ticks(main.yaxis, np.arange(len(rows)) + 0.5, row_labels, CLEAR)
     colours = list(group_colours(adata, groupby, rows).values())
     layout.strips(main, "left", [(k + 0.05, k + 0.95) for k in range(len(rows))], colours)
     spans = list(zip(edges[:-1] + 0.1, edges[1:] - 0.1, strict=True))
@@ -162,15 +134,47 @@ def _titles(names: list[str], widths: Floats) -> tuple[list[str], bool, float]:
     return names, True, layout.widest(names)
 
 
-def _place_legends(axes: dict[str, Axes]) -> None:
-    """Give the legends one size. scanpy stretches them with the number of rows."""
-    main = axes["mainplot_ax"]
-    inch = main.get_position().height / layout.inches_of(main)[1]
-    for name, above, height in (("color_legend_ax", 0.0, 0.12), ("size_legend_ax", 0.85, 0.5)):
-        if name in axes:
-            box = axes[name].get_position()
-            bottom = main.get_position().y0 + above * inch
-            axes[name].set_position((box.x0, bottom, box.width, height * inch))
+def _draw_dots(
+    ax: Axes, means: Floats, fractions: Floats | None, scale: str | None, cmap: Any
+) -> dict[str, Axes]:
+    """Rows × genes of dots, and their legends. Without fractions, the values have a sign."""
+    if scale is not None:
+        along = 0 if scale == "var" else 1
+        spans = np.ptp(means, axis=along, keepdims=True)
+        means = (means - means.min(axis=along, keepdims=True)) / np.where(spans > 0, spans, 1)
+    limit = np.abs(means).max() if fractions is None and scale is None else 0
+    y, x = np.indices(means.shape).reshape(2, -1) + 0.5
+    dots = ax.scatter(
+        x, y, _area(np.ones(means.size) if fractions is None else fractions.ravel()), means.ravel(),
+        cmap=cmap or ("RdBu_r" if limit else "Reds"), norm=Normalize(-limit or None, limit or None),
+        edgecolors="black", linewidths=0.2,
+    )  # fmt: skip
+    ax.set(xlim=(-0.3, means.shape[1] + 0.3), ylim=(len(means) + 0.5, -0.5))
+    ax.grid(visible=False)
+
+    def legend(above: float, height: float, title: str) -> Axes:
+        corner = ScaledTranslation(1, 0, ax.transAxes)  # type: ignore[arg-type]
+        inches = ax.figure.dpi_scale_trans + corner
+        own = ax.inset_axes((0.2, above, _LEGENDS - 0.35, height), transform=inches)
+        own.set_title(title, size=FONT, y=1.0)
+        own.tick_params(labelsize=FONT)
+        return own
+
+    bar = legend(0, 0.12, f"{'Scaled mean' if scale else 'Mean'} expression\nin group")
+    ax.figure.colorbar(dots, cax=bar, orientation="horizontal", ticks=MaxNLocator(3))
+    axes = {"mainplot_ax": ax, "color_legend_ax": bar}
+    if fractions is not None:
+        key = axes["size_legend_ax"] = legend(1.0, 0.25, "Fraction of cells\nin group (%)")
+        shares = np.arange(20, 101, 20)
+        key.scatter(shares, np.zeros(5), _area(shares / 100), "grey", edgecolors="black", lw=0.2)
+        key.set(xlim=(10, 110), xticks=shares, yticks=[], frame_on=False)
+        key.grid(visible=False)
+    return axes
+
+
+def _area(fractions: Floats) -> Floats:
+    """In square points, growing as in scanpy's dot plot."""
+    return _LARGEST_DOT * fractions**1.5
 
 
 def _summarise(expression: Expression, positions: Ints, labels: Labels) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from ..._matrix import Matrix
 from ..._types import Bools, Floats, Ints
 from ..covariates import REDUNDANT, Covariates
 from ..design import Design
-from ..groups import thinned
+from ..groups import renumbered, thinned
 from .pool import find_pool
 from .search import describe, measure, search
 
@@ -36,7 +36,7 @@ class Panel(NamedTuple):
 
 def choose_panel(matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief) -> Panel:
     """As many genes as asked for, or all that are usable. Labels may be absent."""
-    present, labels = np.unique(labels, return_inverse=True)
+    present, labels = renumbered(labels)
     design = Design.of(matrix, labels=labels, covariates=covariates)
     means, comparable = _group_effects(design)
     served = brief.served[present[:, None], present] & comparable
@@ -58,7 +58,8 @@ def choose_panel(matrix: Matrix, labels: Ints, covariates: Covariates, brief: Br
 
 def panel_sample(matrix: Matrix, labels: Ints) -> Ints:
     """The cells that the covariance is estimated from. Means use all."""
-    return thinned(matrix, labels, max(_CELLS // len(np.unique(labels)), _FEWEST_PER_GROUP))
+    n_groups = int(np.count_nonzero(np.bincount(labels)))
+    return thinned(matrix, labels, max(_CELLS // n_groups, _FEWEST_PER_GROUP))
 
 
 def _group_effects(design: Design) -> tuple[Floats, Bools]:

@@ -10,7 +10,7 @@ from ..._matrix import Matrix
 from ..._matrix.threads import map_threads, progress
 from ..._types import Floats, Ints
 from ..covariates import Covariates
-from ..groups import variance_floor, within_groups
+from ..groups import renumbered, variance_floor, within_groups
 from ..panel import Brief, Panel, choose_panel, panel_sample
 from .splits import Split
 
@@ -22,7 +22,7 @@ def panel_with_scores(
     matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, split: Split
 ) -> tuple[Panel, Floats, Floats]:
     """The panel; the accuracy at each size; and sizes × groups F1."""
-    serial, n_groups = replace(matrix, n_jobs=1), len(brief.served)
+    serial, n_groups = replace(matrix.at_hand(), n_jobs=1), len(brief.served)
 
     def run(fold: int) -> tuple[Panel, Floats]:
         """Fold -1 trains on all cells. The tallies are of right, claimed and true cells."""
@@ -57,7 +57,7 @@ def panel_with_scores(
 def held_out_predictions(train: Matrix, labels: Ints, test: Matrix) -> Ints:
     """Sizes × cells: the calls of a linear discriminant on the first 1, 2, ... genes."""
     cells = panel_sample(train, labels)
-    present, labels = np.unique(labels[cells], return_inverse=True)
+    present, labels = renumbered(labels[cells])
     means, covariance = within_groups(train.take_rows(cells).to_dense(), labels)
     covariance += np.diag(0.1 * covariance.diagonal() + variance_floor(covariance, means))
     # Whitening by a triangular factor treats every prefix of the genes as it would alone.

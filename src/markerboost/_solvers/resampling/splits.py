@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._matrix.blocks import by_label
 from ..._types import Bools, Ints
 from ..signatures import Problem
 
@@ -77,4 +78,4 @@ def _units_and_strata(order: Ints, labels: Ints, units: Ints | None) -> tuple[In
 
 def _shuffled_within(strata: Ints, random: np.random.Generator) -> Ints:
     order = random.permutation(len(strata))
-    return order[strata[order].argsort(kind="stable")]
+    return order[by_label(strata[order])]

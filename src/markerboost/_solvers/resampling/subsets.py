@@ -28,7 +28,7 @@ R = TypeVar("R")
 _MOST_BYTES = 2**30
 _GENES_AT_HAND = 72
 # Below this many targets × genes, a prepared fit is mostly Python, and threads would only queue.
-_SERIAL = 2**14
+_SERIAL = 2**15
 
 
 class Subset(NamedTuple):

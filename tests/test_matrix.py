@@ -8,6 +8,7 @@ from scipy import sparse
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
+from markerboost._matrix.parts import at_hand, per_part
 
 
 @pytest.mark.parametrize("normalise", [False, True])
@@ -48,11 +49,11 @@ def test_one_pass_serves_all_parts(container, monkeypatch):
     monkeypatch.setattr(
         matrix.source, "read", lambda rows, genes: read.append(rows) or plain(rows, genes)
     )
-    sums = matrix.per_part(parts, lambda own, cells: own.products(cells[:, None]), np.add, 1)
+    sums = per_part(matrix, parts, lambda own, cells: own.products(cells[:, None]), np.add, 1)
     for k in range(6):
         assert_allclose(sums[k][0], np.flatnonzero(parts == k) @ x[parts == k])
     assert matrix.source.any_order or sum(rows[-1] - rows[0] for rows in read) < 240
-    assert_array_equal(matrix.at_hand().to_dense(), x)
+    assert_array_equal(at_hand(matrix).to_dense(), x)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f4", ">f8"])

@@ -290,6 +290,16 @@ def test_ax_and_show(adata, plot, monkeypatch):
             plot(adata, ax=ax)
 
 
+def test_dotplot_within_a_constrained_layout(adata):
+    mb.tl.allboost(adata, "cell_type")
+    figure, (ax, other) = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
+    mb.pl.dotplot(adata, n_genes=1, ax=ax, show=False)
+    figure.canvas.draw()
+    box = ax.get_tightbbox()
+    assert 0 <= box.y0 < box.y1 <= figure.bbox.y1
+    assert 0 <= box.x0 < box.x1 <= other.get_tightbbox().x0
+
+
 def test_a_missing_step_is_named(adata):
     mb.tl.allboost(adata, "cell_type")
     for plot, step in ((mb.pl.stability, "stability"), (mb.pl.confusion, "evaluate")):

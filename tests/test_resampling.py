@@ -174,7 +174,7 @@ class TestStability:
         adata.X[:, 5] += 1e4
         mb.tl.allboost(adata, "cell_type", covariates="donor", normalize=False)
         expected = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
-        monkeypatch.setattr("markerboost._matrix.matrix._MOST_BYTES", n_bytes)
+        monkeypatch.setattr("markerboost._matrix.parts._MOST_BYTES", n_bytes)
         adata.X = sparse.csc_matrix(adata.X)
         mb.tl.stability(adata, n_subsamples=6)
         pd.testing.assert_frame_equal(mb.get.stability_df(adata), expected)

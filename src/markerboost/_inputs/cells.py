@@ -1,7 +1,6 @@
-"""What `obs` and `obsm` say of the cells: groups, covariates and continuous targets."""
+"""What `obs` and `obsm` say of the cells: groups, samples and continuous targets."""
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,7 +9,6 @@ import pandas as pd
 from anndata import AnnData
 from natsort import natsorted
 
-from .._solvers.covariates import Covariates
 from .._types import Array, Bools, Floats, Ints
 from . import options
 from .arrays import real_array
@@ -19,15 +17,8 @@ from .resampling import take_units
 from .views import element
 
 MAX_GROUPS = 5000
-MAX_COVARIATE_LEVELS = 2000
 # Whole numbers with more distinct values than these are measurements, not codes.
-_MOST_GROUP_CODES, _MOST_COVARIATE_CODES = 1000, 200
-# The usual names of quantities that come as whole numbers: age, n_genes, nCount_RNA, total_counts.
-_QUANTITY = re.compile(
-    r"(.*[_. ])?(age|counts|umis)([_. ](in_)?(years?|months?|weeks?|days?|mt|ribo|hb))?"
-    r"|n(um)?[_. ]?(genes?|counts?|features?|umis?|reads)([_. ].*)?",
-    re.IGNORECASE,
-)
+_MOST_GROUP_CODES = 1000
 
 
 class Labels(NamedTuple):
@@ -86,7 +77,7 @@ def as_labels(column: pd.Series) -> Labels:
 
 def take_labels(adata: AnnData, groupby: str) -> Labels:
     column = obs_column(adata, groupby)
-    if _is_measurement(column, _MOST_GROUP_CODES):
+    if is_measurement(column, _MOST_GROUP_CODES):
         raise ValueError(
             f"adata.obs[{groupby!r}] is continuous, with {column.nunique():,} distinct numbers. "
             "For a continuous target use tl.programs. If these are labels, make the column "
@@ -120,59 +111,6 @@ def take_samples(adata: AnnData, sample_key: str | None, used: Bools) -> Ints | 
     return codes
 
 
-class CovariateTable(NamedTuple):
-    """Covariates for all cells, some perhaps missing."""
-
-    factors: dict[str, Ints]
-    numeric: dict[str, Floats]
-    cell_names: Sequence[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.factors, *self.numeric]
-
-    def of(self, rows: Ints) -> Covariates:
-        gaps = {name: codes[rows] < 0 for name, codes in self.factors.items()}
-        gaps |= {name: ~np.isfinite(values[rows]) for name, values in self.numeric.items()}
-        for name, gap in gaps.items():
-            if gap.any():
-                raise ValueError(
-                    f"The covariate {name!r} is missing or infinite in {gap.sum():,} cells, first "
-                    f"in {self.cell_names[rows[gap.argmax()]]!r}. Fill it in or drop those cells."
-                )
-        numeric = np.array([values[rows] for values in self.numeric.values()])
-        return Covariates.of(
-            [c[rows] for c in self.factors.values()], numeric.reshape(-1, len(rows)).T
-        )
-
-
-def take_covariates(
-    adata: AnnData, names: Any, linear: Collection[str] | None = None
-) -> CovariateTable:
-    """`linear`, from an earlier fit, says which are linear terms."""
-    table = CovariateTable({}, {}, adata.obs_names)
-    for name in [] if names is None else options.as_list(names):
-        column = obs_column(adata, name)
-        if _is_linear(column) if linear is None else name in linear and _is_numeric(column):
-            table.numeric[name] = _numbers(column)
-        else:
-            table.factors[name] = column.factorize()[0].astype(np.int64)
-            if linear is None and _is_numeric(column) and table.factors[name].max() > 1:
-                options.logger.warning(
-                    "The covariate %r holds whole numbers that look like codes: taking them as "
-                    "levels. For a linear term, standardise it; to keep levels quietly, make it "
-                    "categorical.",
-                    name,
-                )
-    levels = {name: int(codes.max()) + 1 for name, codes in table.factors.items()}
-    if sum(levels.values()) > MAX_COVARIATE_LEVELS:
-        raise ValueError(
-            f"The covariates have too many levels ({levels}); "
-            f"the limit is {MAX_COVARIATE_LEVELS:,} in all."
-        )
-    return table
-
-
 def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
     """The names of continuous targets, and their cells × targets values, some perhaps missing."""
     columns: dict[str, Array] = {}
@@ -189,7 +127,7 @@ def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
         elif not pd.api.types.is_numeric_dtype(column := obs_column(adata, name)):
             raise ValueError(f"adata.obs[{name!r}] is not numeric. For groups use tl.allboost.")
         else:
-            found = [(name, _numbers(column))]
+            found = [(name, as_numbers(column))]
         for label, values in found:
             if label in columns:
                 raise ValueError(f"Two targets would be named {label!r}. Rename one.")
@@ -208,40 +146,22 @@ def _obsm_columns(adata: AnnData, key: str) -> list[tuple[str, Array]]:
     return [(f"{key}_{suffix}", own) for suffix, own in zip(suffixes, values.T, strict=True)]
 
 
-def _numbers(column: pd.Series) -> Floats:
+def as_numbers(column: pd.Series) -> Floats:
     if column.dtype.kind == "c":
         raise TypeError(f"adata.obs[{column.name!r}] must hold real numbers, not {column.dtype}.")
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _is_numeric(column: pd.Series) -> bool:
+def is_numeric(column: pd.Series) -> bool:
     if column.dtype == object:
         return pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float")
     return column.dtype.kind in "iuf"
 
 
-def _is_linear(column: pd.Series) -> bool:
-    """Whether a covariate is a quantity. If in doubt it is not: levels can do what a line can."""
-    if not _is_numeric(column):
+def is_measurement(column: pd.Series, most_codes: int) -> bool:
+    if not is_numeric(column):
         return False
-    if _QUANTITY.fullmatch(str(column.name)):
-        return True
-    levels = np.unique(_numbers(column.dropna()))
-    numbered = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
-    if numbered and 2 * len(levels) <= len(column):
-        return False
-    return has_many_values(column)
-
-
-def has_many_values(column: pd.Series) -> bool:
-    """Whether a covariate holds fractions, or more whole numbers than codes would."""
-    return _is_measurement(column, min(_MOST_COVARIATE_CODES, max(len(column) // 10, 10)))
-
-
-def _is_measurement(column: pd.Series, most_codes: int) -> bool:
-    if not _is_numeric(column):
-        return False
-    levels = _numbers(column.dropna().drop_duplicates())
+    levels = as_numbers(column.dropna().drop_duplicates())
     # Codes are shared by many cells each; a few cells may still have a few codes.
     most = min(most_codes, max(len(column) // 4, min(20, len(column) // 2)))
     return len(levels) > most or not np.array_equal(levels, np.rint(levels))

@@ -1,7 +1,6 @@
 """A cells × genes matrix as solvers see it. Each method that returns numbers is one pass."""
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -14,15 +13,11 @@ from .._types import Array, Floats, Ints
 from . import blocks, kernels
 from .blocks import Moments
 from .lanes import padded
-from .memory import in_memory
 from .sources import Job, Source, Task
-from .threads import map_threads
 
 R = TypeVar("R")
 
 _OFF = np.empty(0)
-# The most that `at_hand` copies, and that one block of a `per_part` pass hands on.
-_MOST_BYTES = 2**28
 _PER_SET = 256  # picking the genes of a set costs as much as this many entries of a Gram matrix
 
 
@@ -72,44 +67,6 @@ class Matrix:
         """`log1p` of the values, after scaling each row of the source from its total to this."""
         return replace(self, scales=target_sum / np.where(totals > 0, totals, 1.0))
 
-    def at_hand(self) -> "Matrix":
-        """For many passes over scattered rows: a copy if those are costly, and it is small."""
-        (n_cells, n_genes), stored = self.shape, self.source.size or np.inf
-        # A dense source may well be mostly zeros, so it is worth a try.
-        hopeless = 12 * n_cells * n_genes > _MOST_BYTES and 4 * stored > _MOST_BYTES
-        if self.source.any_order or not n_genes or hopeless:
-            return self
-        parts, size = [], 0
-        for part in self.map_csr(lambda rows: rows.copy()):
-            parts.append(part)
-            if (size := size + 12 * part.nnz) > _MOST_BYTES:
-                return self
-        copy = Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), self.n_jobs)
-        return replace(copy, shuffle=self.draw_order)
-
-    def per_part(
-        self, parts: Ints, function: Callable[["Matrix", Ints], R], add: Callable[[R, R], R],
-        size: int,
-    ) -> dict[int, R]:  # fmt: skip
-        """`function(rows, their places)` for the cells of each part from 0 up, in few passes.
-
-        It may get a part in pieces, whose results `add` combines in place. A result takes about
-        `size` bytes. Like a `Task`, the function must not hold the matrix.
-        """
-        names = np.unique(parts[parts >= 0]).tolist()
-        if self.source.any_order:
-            serial, cells = replace(self, n_jobs=1), [np.flatnonzero(parts == k) for k in names]
-            results = map_threads(
-                lambda own: function(serial.take_rows(own), own), cells, self.n_jobs
-            )
-            return dict(zip(names, results, strict=True))
-        totals: dict[int, R] = {}
-        task, step = partial(_of_parts, function), max(_MOST_BYTES // max(size, 1), 1)
-        for first in range(0, len(names), step):
-            own = np.flatnonzero(np.isin(parts, names[first : first + step]))
-            totals |= self.take_rows(own)._reduce(task, partial(_add_parts, add), parts[own], own)
-        return totals
-
     def row_summaries(self) -> Floats:
         """Cells × (total, lowest, highest, how far from whole); the range is taken to hold zero."""
         return np.concatenate(list(self._map(kernels.row_summaries)))
@@ -120,7 +77,7 @@ class Matrix:
         order = blocks.by_label(labels) if self.source.any_order else None
         add = partial(blocks.add_moments, n_labels)
         total = blocks.for_all_labels(
-            n_labels, *self._reduce(blocks.moments, add, labels, order=order)
+            n_labels, *self.reduce(blocks.moments, add, labels, order=order)
         )
         has_zeros = total.counts.sum(axis=0) < self.shape[0]
         lows = np.where(has_zeros, np.minimum(total.lows, 0.0), total.lows)
@@ -130,7 +87,7 @@ class Matrix:
 
     def products(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
-        outs = self._reduce(blocks.products, blocks.add_arrays, vectors)
+        outs = self.reduce(blocks.products, blocks.add_arrays, vectors)
         return np.vstack([out.T for out in outs])[: vectors.shape[1]]
 
     def gram_products(self, genes: Ints, weights: Floats) -> Floats:
@@ -141,7 +98,7 @@ class Matrix:
             rows = np.zeros(self.shape[1], np.uint32)
             rows[genes[used]] = 1 + np.arange(len(used))
             parts.append((rows, blocks.in_lanes(np.pad(weights[used, part], ((1, 0), (0, 0))))))
-        outs = self._reduce(partial(blocks.gram_products, parts), blocks.add_arrays)
+        outs = self.reduce(partial(blocks.gram_products, parts), blocks.add_arrays)
         return np.vstack([out.T for out in outs])[: weights.shape[1]]
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
@@ -158,7 +115,7 @@ class Matrix:
             [gram] = self.grams([union])
             return [gram[(at := members[a:b])[:, None], at] for a, b in pairwise(edges.tolist())]
         function = partial(blocks.grams, members.astype(np.uint32), edges, spans[-1])
-        [total] = self.take_genes(union)._reduce(function, blocks.add_arrays)
+        [total] = self.take_genes(union).reduce(function, blocks.add_arrays)
         parts = zip(sizes, pairwise(spans), strict=True)
         return [total[a:b].reshape(m, padded(m))[:, :m] for m, (a, b) in parts]
 
@@ -200,6 +157,17 @@ class Matrix:
         """Equal for equal values in equal places, whatever the container."""
         return sum(map(int, self._map(kernels.checksum, np.arange(self.shape[0])))) % 2**64
 
+    def reduce(
+        self,
+        function: Callable[..., R],
+        add: Callable[[R, R], R],
+        *per_cell: Array,
+        order: Ints | None = None,
+    ) -> R:
+        """`function(block, *its rows of per_cell)` added up, over the cells in some `order`."""
+        jobs = self._jobs(per_cell, order)
+        return self.source.reduce(self._task(function), add, jobs, self.genes, self.n_jobs)
+
     def _columns(self) -> dict[str, Any]:
         """The fields of a `Block` that say which columns to read."""
         wanted, slots = np.empty(0, np.uint8), np.empty(0, np.uint32)
@@ -214,16 +182,6 @@ class Matrix:
         """`function(block, *its rows of per_cell)` for each block, in order."""
         return self.source.map(self._task(function), self._jobs(per_cell), self.genes, self.n_jobs)
 
-    def _reduce(
-        self,
-        function: Callable[..., R],
-        add: Callable[[R, R], R],
-        *per_cell: Array,
-        order: Ints | None = None,
-    ) -> R:
-        jobs = self._jobs(per_cell, order)
-        return self.source.reduce(self._task(function), add, jobs, self.genes, self.n_jobs)
-
     def _task(self, function: Callable[..., Any]) -> Task:
         return partial(blocks.run, function, self._columns())
 
@@ -237,18 +195,3 @@ class Matrix:
             scales = _OFF if self.scales is None else self.scales[own]
             jobs.append(Job(own, (scales, *(array[start:stop] for array in per_cell))))
         return jobs
-
-
-def _of_parts(
-    function: Callable[[Matrix, Ints], R], block: kernels.Block, parts: Ints, cells: Ints
-) -> dict[int, R]:
-    piece = Matrix.whole(blocks.with_csr(in_memory, block), 1)
-    rows = {k: np.flatnonzero(parts == k) for k in np.unique(parts).tolist()}
-    return {k: function(piece.take_rows(own), cells[own]) for k, own in rows.items()}
-
-
-def _add_parts(add: Callable[[R, R], R], totals: dict[int, R], more: dict[int, R]) -> dict[int, R]:
-    # A copy, since `add` will change it and a task on a cluster may run twice.
-    return totals | {
-        k: add(totals[k], own) if k in totals else deepcopy(own) for k, own in more.items()
-    }

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._inputs.request import Request, Targets
+from .._inputs.request import Request
+from .._inputs.targets import Targets
 from .._solvers.resampling.evaluation import CONFUSED, Scores, swap_rates
 from .._solvers.resampling.stability import Stability
 from .._types import Array, Ints

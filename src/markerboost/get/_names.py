@@ -7,7 +7,7 @@ from .. import _results
 from .._inputs import options
 from .._inputs.expression import frame, with_text_names
 from .._inputs.genes import gene_names
-from .._results.replay import current_positions
+from .._results.unchanged import current_positions
 from .._types import Array
 
 

@@ -13,7 +13,7 @@ from .. import _results, get
 from .._inputs import options
 from .._inputs.cells import Labels, take_labels
 from .._inputs.expression import Expression
-from .._results.replay import stored_expression
+from .._results.unchanged import stored_expression
 from .._types import Floats, Ints
 from . import _layout as layout
 from ._docs import shared_docs
@@ -104,8 +104,8 @@ def dotplot(
     )
     size = _CELL * (len(genes) + 0.6), max(_CELL * (len(rows) + 1), _LEAST)
     main = layout.frame(ax, *size, margins)
-    if ax is not None:
-        # The legends must stay within the space that the user gave.
+    if ax is not None and not main.figure.figure.get_constrained_layout():
+        # The legends must stay within the space that the user gave. A layout would see to that.
         box, width = main.get_position(), layout.inches_of(main)[0]
         main.set_position(box.shrunk(max(1 - _LEGENDS / width, 0.3), 1))
     signed = expression.scale == "signed"

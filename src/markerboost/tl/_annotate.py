@@ -8,10 +8,10 @@ from anndata import AnnData
 from .. import _results
 from .._inputs import options
 from .._inputs.cells import as_labels, obs_column
+from .._inputs.conversion import convert
 from .._inputs.expression import take_expression
 from .._inputs.genes import gene_names
 from .._inputs.query import first_places, match_query
-from .._inputs.scale import convert
 from .._matrix.threads import serial_blas
 from .._solvers.classifier import classify, majority
 from ._fit import copied

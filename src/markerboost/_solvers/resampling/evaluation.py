@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from ..._matrix import Matrix
+from ..._matrix.parts import at_hand
 from ..._matrix.threads import map_threads, progress
 from ..._types import Bools, Floats, Ints
 from ..linear.softmax import fit_softmax
@@ -47,7 +48,7 @@ def held_out_scores(
         return tally(labels[test], log_softmax(own.take_rows(test).times(weights) + bias, axis=1))
 
     used = np.flatnonzero(genes.any(axis=0))
-    matrix, genes = matrix.take_genes(used).at_hand(), genes[:, used]
+    matrix, genes = at_hand(matrix.take_genes(used)), genes[:, used]
     tallies = progress(
         map_threads(of_fold, range(len(genes)), matrix.n_jobs), len(genes), "Scoring"
     )

@@ -7,6 +7,7 @@ from numba import njit
 from scipy.linalg import solve_triangular
 
 from ..._matrix import Matrix
+from ..._matrix.parts import at_hand
 from ..._matrix.threads import map_threads, progress
 from ..._types import Floats, Ints
 from ..covariates import Covariates
@@ -22,7 +23,7 @@ def panel_with_scores(
     matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, split: Split
 ) -> tuple[Panel, Floats, Floats]:
     """The panel; the accuracy at each size; and sizes × groups F1."""
-    serial, n_groups = replace(matrix.at_hand(), n_jobs=1), len(brief.served)
+    serial, n_groups = replace(at_hand(matrix), n_jobs=1), len(brief.served)
 
     def run(fold: int) -> tuple[Panel, Floats]:
         """Fold -1 trains on all cells. The tallies are of right, claimed and true cells."""

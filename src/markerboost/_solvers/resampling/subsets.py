@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._matrix import Matrix
 from ..._matrix.blocks import add_arrays
+from ..._matrix.parts import at_hand, per_part
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..candidates import Target
@@ -41,7 +42,7 @@ class Blocks:
     """A problem whose cells are dealt into blocks. Those of block -1 are in no subset."""
 
     def __init__(self, problem: Problem, blocks: Ints, rare: RareGenes | None = None) -> None:
-        self.problem = problem = replace(problem, matrix=problem.matrix.at_hand())
+        self.problem = problem = replace(problem, matrix=at_hand(problem.matrix))
         self.design = design = problem.design()
         self._blocks, self._rare = blocks, rare
         self._present = np.unique(blocks[blocks >= 0]).tolist()
@@ -56,7 +57,7 @@ class Blocks:
         size, more = (n * len(design.norms) for n in (per_gene, 8 * len(problem.mandatory)))
         self._sums: dict[int, Sums] = {}
         if len(self._present) * (size + more) <= _MOST_BYTES:
-            self._sums = problem.matrix.per_part(blocks, self._take_sums, add_to_sums, size)
+            self._sums = per_part(problem.matrix, blocks, self._take_sums, add_to_sums, size)
         self._at_hand: list[tuple[Ints, Ints, Floats]] = []
 
     def prepare(self, solver: Solver) -> None:
@@ -83,7 +84,7 @@ class Blocks:
             table[union.searchsorted(own), t] = weights[t]
         size = 8 * (sum(len(genes) ** 2 for genes in sets) + len(sets) * len(self.design.norms))
         of_cells = partial(_inner_products, sets, union, table)
-        found = self.design.matrix.per_part(self._blocks, of_cells, add_arrays, size)
+        found = per_part(self.design.matrix, self._blocks, of_cells, add_arrays, size)
         self._grams = {b: grams for b, (grams, _) in found.items()}
         self._probes = {b: probes for b, (_, probes) in found.items()}
 

@@ -1,0 +1,95 @@
+"""Columns of `obs` as covariates: factors or linear terms."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._solvers.covariates import Covariates
+from .._types import Floats, Ints
+from . import options
+from .cells import as_numbers, is_measurement, is_numeric, obs_column
+
+MAX_COVARIATE_LEVELS = 2000
+# Whole numbers with more distinct values than these are measurements, not codes.
+_MOST_COVARIATE_CODES = 200
+# The usual names of quantities that come as whole numbers: age, n_genes, nCount_RNA, total_counts.
+_QUANTITY = re.compile(
+    r"(.*[_. ])?(age|counts|umis)([_. ](in_)?(years?|months?|weeks?|days?|mt|ribo|hb))?"
+    r"|n(um)?[_. ]?(genes?|counts?|features?|umis?|reads)([_. ].*)?",
+    re.IGNORECASE,
+)
+
+
+class CovariateTable(NamedTuple):
+    """Covariates for all cells, some perhaps missing."""
+
+    factors: dict[str, Ints]
+    numeric: dict[str, Floats]
+    cell_names: Sequence[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.factors, *self.numeric]
+
+    def of(self, rows: Ints) -> Covariates:
+        gaps = {name: codes[rows] < 0 for name, codes in self.factors.items()}
+        gaps |= {name: ~np.isfinite(values[rows]) for name, values in self.numeric.items()}
+        for name, gap in gaps.items():
+            if gap.any():
+                raise ValueError(
+                    f"The covariate {name!r} is missing or infinite in {gap.sum():,} cells, first "
+                    f"in {self.cell_names[rows[gap.argmax()]]!r}. Fill it in or drop those cells."
+                )
+        numeric = np.array([values[rows] for values in self.numeric.values()])
+        return Covariates.of(
+            [c[rows] for c in self.factors.values()], numeric.reshape(-1, len(rows)).T
+        )
+
+
+def take_covariates(
+    adata: AnnData, names: Any, linear: Collection[str] | None = None
+) -> CovariateTable:
+    """`linear`, from an earlier fit, says which are linear terms."""
+    table = CovariateTable({}, {}, adata.obs_names)
+    for name in [] if names is None else options.as_list(names):
+        column = obs_column(adata, name)
+        if _is_linear(column) if linear is None else name in linear and is_numeric(column):
+            table.numeric[name] = as_numbers(column)
+        else:
+            table.factors[name] = column.factorize()[0].astype(np.int64)
+            if linear is None and is_numeric(column) and table.factors[name].max() > 1:
+                options.logger.warning(
+                    "The covariate %r holds whole numbers that look like codes: taking them as "
+                    "levels. For a linear term, standardise it; to keep levels quietly, make it "
+                    "categorical.",
+                    name,
+                )
+    levels = {name: int(codes.max()) + 1 for name, codes in table.factors.items()}
+    if sum(levels.values()) > MAX_COVARIATE_LEVELS:
+        raise ValueError(
+            f"The covariates have too many levels ({levels}); "
+            f"the limit is {MAX_COVARIATE_LEVELS:,} in all."
+        )
+    return table
+
+
+def _is_linear(column: pd.Series) -> bool:
+    """Whether a covariate is a quantity. If in doubt it is not: levels can do what a line can."""
+    if not is_numeric(column):
+        return False
+    if _QUANTITY.fullmatch(str(column.name)):
+        return True
+    levels = np.unique(as_numbers(column.dropna()))
+    numbered = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
+    if numbered and 2 * len(levels) <= len(column):
+        return False
+    return has_many_values(column)
+
+
+def has_many_values(column: pd.Series) -> bool:
+    """Whether a covariate holds fractions, or more whole numbers than codes would."""
+    return is_measurement(column, min(_MOST_COVARIATE_CODES, max(len(column) // 10, 10)))

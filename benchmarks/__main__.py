@@ -28,5 +28,6 @@ quieten()
 versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
 print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
 for name in arguments.only or SECTIONS:
+    print(f"## {name}\n")
     SECTIONS[name](Report(), arguments.files, arguments.groupby)
-    print()
+    print(flush=True)

@@ -1,6 +1,8 @@
 import argparse
 import os
 import platform
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,10 +26,17 @@ parser.add_argument(
 )
 arguments = parser.parse_args()
 
-quieten()
-versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
-print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n")
-for name in arguments.only or SECTIONS:
-    print(f"## {name}\n")
-    SECTIONS[name](Report(), arguments.files, arguments.groupby)
-    print(flush=True)
+names = arguments.only or list(SECTIONS)
+if len(names) == 1:
+    quieten()
+    print(f"## {names[0]}\n")
+    SECTIONS[names[0]](Report(), arguments.files, arguments.groupby)
+    print()
+else:
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n", flush=True)
+    # A process each: a child inherits its parent's peak memory, and hangs in an OpenMP pool that
+    # its parent has used.
+    for name in names:
+        options = ["--only", name, "--groupby", arguments.groupby, *arguments.files]
+        subprocess.run([sys.executable, "-m", "benchmarks", *options], check=True)

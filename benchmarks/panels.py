@@ -92,7 +92,7 @@ def budgets(report, files, groupby):
         bar, target = (best[other], "as good") if other > k else (0.86, "0.86")
         beside = f"best ranking, {BUDGETS[other]} genes: {best[other]:.3f}"
         report.row(
-            f"Mean macro-F1, {n} genes", f"{ours[k]:.3f}", beside, "", target, ours[k] >= bar
+            f"Mean macro-F1, {n} genes", f"{ours[k]:.4f}", beside, "", target, ours[k] >= bar
         )
     other_splits(report, files, groupby)
 

@@ -201,6 +201,16 @@ def test_a_model_of_log_values_cut_down_to_some_genes(train, query, target_sum):
         mb.tl.annotate(query, build(rounded))
 
 
+def test_a_few_common_genes_on_the_models_scale_stay_as_they_are(train, query):
+    """With five times the counts, no marker has a value of one count."""
+    for data in (train, query):
+        data.X = data.X.toarray() * 5
+        data.X[:, 0] = np.arange(1500) % 7 + 1
+    model = build(logged(train, 500), mask_var=np.arange(600) > 0)
+    query = logged(query, 500)[:, model.genes]
+    assert_array_equal(probabilities(query, model), probabilities(query, model, normalize=False))
+
+
 def test_counts_for_a_model_of_counts_per_million(train, query):
     sc.pp.normalize_total(train, target_sum=1e6)
     model = build(train, normalize=False)

@@ -147,16 +147,17 @@ def _factor_of_few_genes(yardstick: _Yardstick, scale: Scale, log_base: float) -
     values = unlogged_sample(yardstick.matrix, log_base, 50).tocsr()
     cut_down = scale.uneven and len(scale.genes) < _MOST_GENES
     wanted = scale.full_total or (0.0 if cut_down else scale.total)
-    if wanted and (own := normalised_sum(values)):
-        # Among few genes a cell's smallest value is often several counts, which gives a multiple.
-        ratio = own / wanted
-        if 1 / _OTHER_SUM < ratio < _OTHER_SUM or np.isclose(ratio, (2, 3, 4, 6, 12), 1e-3).any():
-            return 1.0
-        logger.warning("The query was normalised to %g, not %g: rescaling.", own, wanted)
-        return wanted / own
     own, total = float(np.median(values.sum(axis=1))), yardstick.total
-    telling = scale.uneven and values.shape[0] >= FEW_CELLS
-    if telling and own and total and not 1 / _FAR < own / total < _FAR:
+    far = own and total and not 1 / _FAR < own / total < _FAR
+    if wanted and (found := normalised_sum(values)):
+        # Among few genes a cell's smallest value is often several counts, which gives a multiple.
+        ratio = found / wanted
+        multiple = np.isclose(ratio, round(ratio), 1e-3) and not (far and own > total)
+        if multiple or 1 / _OTHER_SUM < ratio < _OTHER_SUM:
+            return 1.0
+        logger.warning("The query was normalised to %g, not %g: rescaling.", found, wanted)
+        return 1 / ratio
+    if far and scale.uneven and values.shape[0] >= FEW_CELLS:
         raise ValueError(
             f"{_sums(own, total)}. Normalise the query as the training data, or pass "
             "normalize=False if it is."

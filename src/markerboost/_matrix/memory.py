@@ -21,7 +21,13 @@ class _Dense(Source):
     def read(self, rows: Ints, genes: Ints) -> Stored:
         array = self._array
         if not self.any_order:
-            array, rows = np.ascontiguousarray(array[rows[0] : rows[-1] + 1]), rows - rows[0]
+            array, rows = array[rows[0] : rows[-1] + 1], rows - rows[0]
+            if 2 * len(genes) < self.shape[1]:
+                # Only the wanted columns are turned into rows, which then read as sparse ones.
+                values, starts = array[:, genes].ravel(), rows * len(genes)
+                indices = np.tile(genes.astype(np.uint32), len(array))
+                return Stored(values, indices, starts, starts + len(genes))
+            array = np.ascontiguousarray(array)
         starts = rows * self.shape[1]
         return Stored(array.reshape(-1), _NO_INDICES, starts, starts + self.shape[1])
 

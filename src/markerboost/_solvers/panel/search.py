@@ -19,8 +19,10 @@ from ..groups import group_means, variance_floor
 
 # Estimates from more genes need more shrinkage: a ridge per gene of the budget, up to a limit.
 _RIDGE, _MOST_RIDGE = 0.015, 1.0
-# How far a gene's variance in the two groups at hand replaces that in all groups.
-_OWN_VARIANCE = 0.8
+# How far a gene's variance in the two groups at hand replaces that in all groups, and how many
+# cells with the pooled variance steady it. Both rise between two budgets: a larger ridge dilutes
+# the first, and more picks find more of the variances that are low by chance.
+_BUDGETS, _OWN_VARIANCE, _PRIOR_CELLS = (32, 64), (0.8, 1.0), (0, 30)
 _SWAP_PASSES, _MOST_SWAPPED = 2, 128
 _TIE = 1e-10
 
@@ -63,7 +65,9 @@ def measure(
     # Under a ridge a copy of a gene would seem to add something.
     copies = covariance**2 > 0.999 * np.outer(pooled, pooled)
     np.fill_diagonal(covariance, pooled + extra)
-    shares = (1 - _OWN_VARIANCE + _OWN_VARIANCE * (own + extra) / (pooled + extra)) / 2
+    mix, prior = (np.interp(budget, _BUDGETS, ends) for ends in (_OWN_VARIANCE, _PRIOR_CELLS))
+    own = (own * sizes[:, None] + prior * pooled) / (sizes[:, None] + prior)
+    shares = (1 - mix + mix * (own + extra) / (pooled + extra)) / 2
     means = np.ascontiguousarray(means)
     return Groups(means, covariance, copies, shares, 1 / design.stats.sizes, neighbours)
 

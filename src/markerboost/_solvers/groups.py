@@ -5,7 +5,7 @@ from scipy import sparse
 
 from .._matrix import Matrix
 from .._matrix.blocks import by_label
-from .._types import Floats, Ints
+from .._types import Array, Floats, Ints
 
 
 def thinned(matrix: Matrix, labels: Ints, most: int) -> Ints:
@@ -44,3 +44,8 @@ def variance_floor(covariance: Floats, means: Floats) -> Floats:
     """Keeps a covariance invertible when a gene does not vary within groups, or not at all."""
     total = covariance.diagonal() + means.var(axis=0)
     return 1e-3 * np.where(total > 1e-20 * total.max(initial=0), total, total.max(initial=0) or 1.0)
+
+
+def pair_distances(gram: Array) -> Array:
+    """The squared distances between vectors, from their inner products."""
+    return gram.diagonal()[:, None] + gram.diagonal() - 2 * gram

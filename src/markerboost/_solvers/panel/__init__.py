@@ -11,7 +11,7 @@ from ..._matrix import Matrix
 from ..._types import Bools, Floats, Ints
 from ..covariates import REDUNDANT, Covariates
 from ..design import Design
-from ..groups import renumbered, thinned
+from ..groups import pair_distances, renumbered, thinned
 from .pool import find_pool
 from .search import describe, measure, search
 
@@ -75,5 +75,4 @@ def _group_effects(design: Design) -> tuple[Floats, Bools]:
     kept = values > REDUNDANT * sizes.max()
     effects = (vectors[:, kept] / values[kept]) @ (vectors[:, kept].T @ np.array(products))
     # A difference is known if it has no part in the directions that the covariates explain.
-    lost = vectors[:, ~kept] @ vectors[:, ~kept].T
-    return effects, lost.diagonal() + lost.diagonal()[:, None] - 2 * lost < 1e-6
+    return effects, pair_distances(vectors[:, ~kept] @ vectors[:, ~kept].T) < 1e-6

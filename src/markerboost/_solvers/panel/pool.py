@@ -5,6 +5,7 @@ from numba import njit
 
 from ..._types import Array, Bools, Floats, Ints
 from ..design import Design
+from ..groups import pair_distances
 
 _NEIGHBOURS = 32  # the groups that each group is compared with
 _PER_PAIR = 25  # candidates
@@ -39,8 +40,7 @@ def find_pool(
 
 
 def _neighbours(means: Array, served: Bools) -> Ints:
-    gram = means @ means.T
-    distances = np.where(served, gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, np.inf)
+    distances = np.where(served, pair_distances(means @ means.T), np.inf)
     count = min(_NEIGHBOURS, len(means))
     nearest = distances.argpartition(count - 1, axis=1)[:, :count]
     return np.where(np.isinf(np.take_along_axis(distances, nearest, 1)), -1, nearest)

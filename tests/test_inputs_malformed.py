@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import markerboost as mb
+from markerboost._inputs import structure
 
 
 def put(array, place, value):
@@ -136,3 +137,21 @@ def test_sound_views_of_files_and_of_dask(counts, tmp_path, form):
     with pytest.raises(ValueError, match="Pass copy=True"):
         mb.tl.allboost(backed[index], "cell_type")
     backed.file.close()
+
+
+def test_the_state_of_indices_is_that_of_the_worst_row():
+    random = np.random.default_rng(0)
+    for _ in range(500):
+        rows = [random.integers(0, 9, size).tolist() for size in random.integers(0, 3, 4)]
+        matrix = sparse.csr_array((len(rows), 8))
+        matrix.indices = np.array([index for row in rows for index in row], np.int32)
+        matrix.indptr = np.cumsum([0, *map(len, rows)])
+        matrix.data = np.ones(len(matrix.indices))
+        if 8 in matrix.indices:
+            with pytest.raises(ValueError, match="out of range"):
+                structure.check_structure(matrix, "X")
+        elif any(len(set(row)) < len(row) for row in rows):
+            assert structure.check_structure(matrix, "X") == structure.REPEATED
+        else:
+            state = structure.SORTED if rows == list(map(sorted, rows)) else structure.UNSORTED
+            assert structure.check_structure(matrix, "X") == state

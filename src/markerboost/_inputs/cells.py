@@ -67,12 +67,13 @@ def obs_column(adata: AnnData, name: Any) -> pd.Series:
 
 def as_labels(column: pd.Series) -> Labels:
     """Names in the order of the categories, or else in natural order."""
-    categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    codes, levels = (column.cat.codes, column.cat.categories) if categorical else column.factorize()
+    values = column.array
+    categorical = isinstance(values, pd.Categorical)
+    codes, levels = (values.codes, values.categories) if categorical else column.factorize()
     texts = [label_name(level) for level in levels]
     names = list(dict.fromkeys(texts)) if categorical else natsorted(set(texts))
     places = {name: place for place, name in enumerate(names)}
-    return Labels(names, np.array([*(places[text] for text in texts), -1])[np.asarray(codes)])
+    return Labels(names, np.array([*(places[text] for text in texts), -1]).take(codes))
 
 
 def take_labels(adata: AnnData, groupby: str) -> Labels:

@@ -116,22 +116,32 @@ def _keys(data: Any) -> None:
 
 @njit(nogil=True, cache=True)
 def _inspect(indices: Array, starts: Ints, stops: Ints, width: int) -> int:
-    """The worst finding among the given rows."""
-    state = SORTED
+    """The worst finding among the given rows, which follow one another."""
+    if len(starts) == 0 or _all_sorted(indices, starts, stops, width):
+        return SORTED
+    state = UNSORTED
     last_seen = np.zeros(width, np.int32)
     for i in range(len(starts)):
-        line = indices[starts[i] : stops[i]]
-        later = line[1:]
-        rising = True
-        for k in range(len(later)):
-            rising &= later[k] > line[k]
-        if len(line) == 0 or (rising and line[-1] < np.uint64(width)):
-            continue
-        state = max(state, UNSORTED)
-        for index in line:
+        for index in indices[starts[i] : stops[i]]:
             if index >= np.uint64(width):
                 return _OUT_OF_RANGE
             if last_seen[index] == i + 1:
                 state = REPEATED
             last_seen[index] = i + 1
     return state
+
+
+@njit(nogil=True, cache=True)
+def _all_sorted(indices: Array, starts: Ints, stops: Ints, width: int) -> bool:
+    """Whether indices rise within each row, and stay in range."""
+    # One loop over all rows runs in vector lanes, however short the rows are.
+    flat = indices[starts[0] : stops[-1]]
+    later, falls, inside = flat[1:], 0, True
+    for k in range(len(later)):
+        falls += later[k] <= flat[k]
+    for i in range(len(starts)):
+        if starts[i] < stops[i]:
+            inside &= indices[stops[i] - 1] < np.uint64(width)
+            if starts[i] > starts[0]:  # a fall from one row to the next is in order
+                falls -= indices[starts[i]] <= indices[starts[i] - 1]
+    return inside and falls == 0

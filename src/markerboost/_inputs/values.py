@@ -63,6 +63,8 @@ def _has_zeros(cells: Any) -> bool:
 def _first_cells(matrix: Matrix) -> Any:
     """As CSR, without empty ones. Cells from all over a file would cost a pass."""
     for size in _GLANCES:
+        if size * matrix.shape[1] < _ENOUGH_VALUES:  # not even without zeros
+            continue
         first = matrix.take_rows(np.arange(min(size, matrix.shape[0])))
         blocks = list(first.map_csr(lambda rows: rows))
         cells = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")

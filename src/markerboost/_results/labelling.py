@@ -4,7 +4,6 @@ import zlib
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from .._inputs.cells import Labels, as_labels, obs_column
@@ -16,19 +15,27 @@ _SAMPLE = 250
 
 def record(adata: AnnData, labels: Labels) -> dict[str, Any]:
     """Some cells with their labels, and a checksum of the partition that ignores the names."""
-    codes, order = pd.factorize(labels.codes)
-    # Factorised codes rise by one wherever a new group first appears.
-    firsts = np.searchsorted(np.maximum.accumulate(codes), np.arange(len(order)))
-    rows = np.union1d(firsts, np.arange(0, len(codes), len(codes) // _SAMPLE + 1))
+    sample, names = _sample(adata, labels), adata.obs_names
+    if names.is_unique:
+        return sample
+    return {"shared": names.duplicated(keep=False)[sample["rows"]], **sample}
+
+
+def _sample(adata: AnnData, labels: Labels) -> dict[str, Any]:
+    """The part of the record that needs no look at every cell's name."""
+    # Groups are numbered as they first appear. The last entry is for cells without a label.
+    firsts = np.full(len(labels.names) + 1, adata.n_obs)
+    np.minimum.at(firsts, labels.codes, np.arange(adata.n_obs))
+    codes = firsts.argsort().argsort().astype("<i4").take(labels.codes)
+    spaced = np.arange(0, len(codes), len(codes) // _SAMPLE + 1)
+    rows = np.union1d(firsts[firsts < adata.n_obs], spaced)
     rows = rows[labels.codes[rows] >= 0]
-    names = adata.obs_names
-    shared = {} if names.is_unique else {"shared": names.duplicated(keep=False)[rows]}
-    return shared | {
+    return {
         "groups": np.array(labels.names, object)[labels.codes[rows]],
-        "cells": as_text(names[rows]).to_numpy(object),
+        "cells": as_text(adata.obs_names[rows]).to_numpy(object),
         "rows": rows,
         "n_obs": adata.n_obs,
-        "checksum": zlib.crc32(codes.astype("<i4").tobytes()),
+        "checksum": zlib.crc32(codes.tobytes()),
     }
 
 
@@ -37,7 +44,7 @@ def renames(adata: AnnData, groupby: str, then: dict[str, Any], key: str) -> dic
     if groupby not in adata.obs.columns:
         return {}
     labels = as_labels(obs_column(adata, groupby))
-    now = record(adata, labels)
+    now = _sample(adata, labels)
     if now["checksum"] == then["checksum"] and np.array_equal(now["cells"], then["cells"]):
         return {a: b for a, b in zip(then["groups"], now["groups"], strict=True) if a != b}
 

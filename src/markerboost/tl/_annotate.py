@@ -78,8 +78,9 @@ def annotate(
     probabilities, codes = classify(
         model.classifier, matrix.take_genes(places[present]), present, transform
     )
-    # Several times faster than `max` over short rows.
-    confidence = np.take_along_axis(probabilities, probabilities.argmax(axis=1)[:, None], 1).ravel()
+    # Only for unassigned cells is the likeliest group still to be found.
+    confidence, unassigned = probabilities[np.arange(len(codes)), codes], np.flatnonzero(codes < 0)
+    confidence[unassigned] = probabilities[unassigned].max(axis=1)
     if clusters is not None:
         codes, confidence = majority(codes, confidence, clusters)
 

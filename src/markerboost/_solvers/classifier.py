@@ -10,8 +10,9 @@ from scipy import sparse
 from .._matrix import Matrix
 from .._matrix.memory import unsigned
 from .._types import Array, Bools, Floats, Ints
-from .groups import thinned, variance_floor, within_groups
-from .linear.softmax import fit_softmax
+from .design import Design
+from .groups import variance_floor, within_groups
+from .linear.softmax import softmax_weights, thinned_design
 
 _CELLS, _FEWEST_PER_GROUP = 30_000, 100
 _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them
@@ -49,22 +50,31 @@ class Classifier(NamedTuple):
         return weights, bias, directions, typical - self.reach * spreads
 
 
-def describe_groups(matrix: Matrix, labels: Ints) -> tuple[Floats, Ints, Floats, Floats]:
-    """The values and labels of the training cells; the groups' means and shrunk covariance."""
-    cells = thinned(matrix, labels, _most_per_group(labels))
-    values, labels = matrix.take_rows(cells).to_dense(), labels[cells]
-    means, covariance = within_groups(values, labels)
-    covariance += np.diag(_SHRINKAGE * covariance.diagonal() + variance_floor(covariance, means))
-    return values, labels, means, covariance
+class Training(NamedTuple):
+    """Some cells of each group, and what they say about the groups."""
+
+    design: Design
+    sizes: Ints  # of the whole groups
+    values: Floats
+    means: Floats
+    covariance: Floats  # within groups, shrunk
 
 
-def fit_classifier(matrix: Matrix, labels: Ints) -> Classifier:
+def describe_groups(matrix: Matrix, labels: Ints) -> Training:
     """For labels of which none is absent."""
-    n_groups = int(labels.max()) + 1
-    weights, bias = fit_softmax(matrix, labels, n_groups, _most_per_group(labels))
-    values, labels, means, covariance = describe_groups(matrix, labels)
+    sizes = np.bincount(labels)
+    design = thinned_design(matrix, labels, max(_CELLS // len(sizes), _FEWEST_PER_GROUP))
+    values = design.matrix.to_dense() + (design.means - design.centres)
+    means, covariance = within_groups(values, design.labels)
+    covariance += np.diag(_SHRINKAGE * covariance.diagonal() + variance_floor(covariance, means))
+    return Training(design, sizes, values, means, covariance)
+
+
+def fit_classifier(training: Training) -> Classifier:
+    design, sizes, values, means, covariance = training
+    weights, bias = softmax_weights(design, sizes)
     directions, typical, spreads = _evidence(means, covariance)
-    evidence = [values[labels == k] @ directions[:, k] for k in range(n_groups)]
+    evidence = [values[design.labels == k] @ directions[:, k] for k in range(len(sizes))]
     tenth, median = np.array([np.quantile(own, [0.1, 0.5]) for own in evidence]).T
     reach = (typical - median + _REACH * (median - tenth)) / np.where(spreads > 0, spreads, 1.0)
     return Classifier(weights, bias, means, covariance, np.maximum(reach, _LEAST_REACH))
@@ -129,10 +139,6 @@ def majority(codes: Ints, confidence: Floats, clusters: Ints) -> tuple[Ints, Flo
     return np.where(loose, codes, winners[clusters + 1]), np.where(
         loose, confidence, shares[clusters + 1]
     )
-
-
-def _most_per_group(labels: Ints) -> int:
-    return max(_CELLS // (int(labels.max()) + 1), _FEWEST_PER_GROUP)
 
 
 def _evidence(means: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats]:

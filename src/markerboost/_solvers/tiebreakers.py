@@ -7,8 +7,9 @@ import numpy as np
 
 from .._matrix import Matrix
 from .._types import Bools, Ints
-from .classifier import describe_groups
+from .classifier import Training
 from .covariates import Covariates
+from .groups import pair_distances
 from .panel import Brief, choose_panel
 
 # The squared Mahalanobis distance below which two groups are confused.
@@ -18,14 +19,14 @@ _NOISE_LEVEL = 0.05
 
 
 def find_tiebreakers(
-    matrix: Matrix, labels: Ints, covariates: Covariates, genes: Ints, allowed: Bools, most: int
-) -> Ints:
-    """Up to `most` of the allowed genes, to go with `genes`. No label may be absent."""
+    matrix: Matrix, labels: Ints, covariates: Covariates, genes: Ints, training: Training,
+    allowed: Bools, most: int,
+) -> Ints:  # fmt: skip
+    """Up to `most` of the allowed genes, to go with `genes`, which `training` describes."""
     if not most:
         return genes[:0]
-    _, _, means, covariance = describe_groups(matrix.take_genes(genes), labels)
-    gram = means @ np.linalg.solve(covariance, means.T)
-    confused = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram < _CONFUSED
+    means = training.means
+    confused = pair_distances(means @ np.linalg.solve(training.covariance, means.T)) < _CONFUSED
     np.fill_diagonal(confused, False)
     groups = confused.sum(axis=1) > 0
     size = min(_PER_GROUP * int(groups.sum()), most, _MOST)

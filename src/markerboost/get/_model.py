@@ -11,7 +11,7 @@ from .._inputs.panel import MAX_GENES
 from .._inputs.scale import measure_scale
 from .._matrix.threads import serial_blas
 from .._solvers.candidates import FEWEST_CELLS
-from .._solvers.classifier import fit_classifier
+from .._solvers.classifier import describe_groups, fit_classifier
 from .._solvers.tiebreakers import find_tiebreakers
 
 
@@ -65,7 +65,9 @@ def model(
     request = _results.stored_request(adata, result, n_jobs)
     expression, labels = request.expression, request.targets.labels
     names = gene_names(expression.var, gene_symbols)
-    find_genes(names[genes], pd.DataFrame(index=names))
+    repeated = names.duplicated(keep=False)
+    # Raises for a name that is ambiguous.
+    find_genes(names[genes[repeated[genes]]], pd.DataFrame(index=names))
 
     assert labels is not None
     kept = labels.sizes >= FEWEST_CELLS
@@ -73,13 +75,16 @@ def model(
         raise ValueError("A model needs two groups of at least two cells.")
     rows = np.flatnonzero(np.append(kept, False)[labels.codes])
     matrix, codes = expression.matrix.take_rows(rows), (kept.cumsum() - 1)[labels.codes[rows]]
+    training = describe_groups(matrix.take_genes(genes), codes)
     if tiebreakers:
         # No more than the signatures have, so that these alone are always overlap enough.
         room = min(len(genes), MAX_GENES - len(genes))
-        allowed = request.allowed & ~names.duplicated(keep=False)
-        more = find_tiebreakers(matrix, codes, request.covariates.of(rows), genes, allowed, room)
-        genes = np.append(genes, more)
-    classifier = fit_classifier(matrix.take_genes(genes), codes)
+        covariates, allowed = request.covariates.of(rows), request.allowed & ~repeated
+        more = find_tiebreakers(matrix, codes, covariates, genes, training, allowed, room)
+        if len(more):
+            genes = np.append(genes, more)
+            training = describe_groups(matrix.take_genes(genes), codes)
+    classifier = fit_classifier(training)
     scale = measure_scale(expression._replace(matrix=matrix), names.tolist())
     groups = [name for name, keep in zip(labels.names, kept, strict=True) if keep]
     return _results.MarkerModel(names[genes].tolist(), groups, scale, classifier)

@@ -2,5 +2,5 @@
 
 `objectives` defines the losses, `sweep` one round of updates on the parameters of a `layout`, and
 `descent` how rounds follow each other. `optimum`, and `path` with its `pool`, decide which genes
-the rounds run over.
+the rounds run over. The classifier in `softmax` has no L1 penalty, and takes the steps of `lbfgs`.
 """

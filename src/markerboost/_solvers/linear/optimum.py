@@ -42,19 +42,15 @@ def published_rounds(
 
 
 def optimum(
-    design: Design, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int,
-    opened: Bools | None = None,
-) -> Fit:  # fmt: skip
-    """Solve on a working set, check all genes in one pass, admit the worst, and repeat.
-
-    `opened` (outputs × genes) says which weights the model has, if not all.
-    """
+    design: Design, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
+) -> Fit:
+    """Solve on a working set, check all genes in one pass, admit the worst, and repeat."""
     matrix = design.matrix
     (n_cells, n_genes), n_outputs = matrix.shape, len(loss.y)
     tolerances = _tolerances(design, loss, alpha, tol)
     held, columns = np.empty(0, np.int64), sparse.csc_array((n_cells, 0))
     table = np.zeros((n_outputs, n_genes + 1))
-    usable = design.usable & (np.ones((n_outputs, 1), bool) if opened is None else opened)
+    usable = np.broadcast_to(design.usable, (n_outputs, n_genes))
     # Without an L1 penalty every gene ends up in the model.
     mask = usable & (alpha == 0)
     history: list[float] = []

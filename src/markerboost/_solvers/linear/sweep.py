@@ -46,16 +46,18 @@ def _total(g: Floats, total: Any) -> Any:
 
 
 @_helper
-def _product(columns: Columns, j: int, g: Floats, gx: Any) -> Any:
-    """Add Σgx."""
+def _product(columns: Columns, j: int, g: Floats, zero: Any) -> Any:
+    """Σgx."""
+    gx = odd = zero
     if g.ndim == 1 and columns.slots[j] >= 0:
         x = columns.dense[columns.slots[j]]
         for i in range(len(x)):
             gx += x[i] * g[i]
         return gx
+    # Two sums in turn, so that an addition need not wait for the last.
     for k in _span(columns, j):
-        gx = fma(columns.values[k], get(g, columns.rows[k]), gx)
-    return gx
+        gx, odd = odd, fma(columns.values[k], get(g, columns.rows[k]), gx)
+    return fma(1.0, gx, odd)
 
 
 @_helper

@@ -1,6 +1,7 @@
 """Models, their files, and labels for new cells."""
 
 import json
+from dataclasses import replace
 
 import anndata as ad
 import numpy as np
@@ -317,6 +318,11 @@ class TestFiles:
         with pytest.raises(OSError, match="No space"):
             model.save(tmp_path / "model.json")
         assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("model.json", "old")]
+
+    def test_a_model_that_is_not_finite_is_not_saved(self, model, tmp_path):
+        broken = replace(model, classifier=model.classifier._replace(bias=model.bias * np.nan))
+        with pytest.raises(ValueError, match="not finite"):
+            broken.save(tmp_path / "model.json")
 
     def test_bad_files(self, model, tmp_path):
         path = tmp_path / "model.json"

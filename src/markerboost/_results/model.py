@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from .._inputs.scale import Scale
 from .._solvers.classifier import Classifier
@@ -54,6 +55,10 @@ class MarkerModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. If that fails, a file that was there stays whole."""
+        # orjson would write NaN as null, and the file could not be loaded.
+        numbers = [*self.classifier, *(v for v in self.scale if not isinstance(v, str | list))]
+        if not all(np.isfinite(value).all() for value in numbers):
+            raise ValueError("The model holds numbers that are not finite, and cannot be saved.")
         content = {
             "kind": _KIND,
             "format_version": self.format_version,
@@ -62,11 +67,9 @@ class MarkerModel:
             **self.classifier._asdict(),
             "scale": self.scale._asdict(),
         }
-        text = json.dumps(
-            content, default=np.ndarray.tolist, allow_nan=False, separators=(",", ":")
-        )
+        text = orjson.dumps(content, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY)
         with replacing(Path(path)) as draft:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(text)
 
 
 @contextmanager
@@ -88,9 +91,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def load_model(path: str | os.PathLike[str]) -> MarkerModel:
     """Read a file that `MarkerModel.save` wrote. Nothing in the file is executed."""
+    text = Path(path).read_bytes()
     try:
-        content = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
+        # An editor may have saved it with a byte-order mark, or as UTF-16.
+        content = orjson.loads(text.decode(json.detect_encoding(text)))
+    except ValueError as error:
         raise ValueError(
             f"{path} is not valid JSON: it is cut off, or not a markerboost model ({error})."
         ) from None

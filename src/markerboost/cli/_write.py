@@ -1,59 +1,80 @@
 """Tables as CSV and as a workbook, and figures, in forms that a spreadsheet leaves as they are."""
 
 import io
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
-import xlsxwriter
+from rustpy_xlsxwriter import Format, write_csv, write_worksheets
 
+from .._types import Array
 from ._messages import note
 
-SHEET_ROWS = 2**20
+SHEET_ROWS, _CELL_LETTERS = 2**20, 2**15 - 1
+_CSV_VALUES = 2**20  # at a time, since the writer holds them all as text
 # What a spreadsheet would evaluate. A plain number, such as the label -1, is safe.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@].", re.DOTALL)
 
 
-def _inert(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _inert(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _texts(table: pd.DataFrame, kept: str, edit: Callable[[str], str]) -> dict[str, Array]:
+    """The columns whose kind of dtype is not among `kept`, as text. A missing value is empty."""
+    columns = {}
+    for name, dtype in table.dtypes.items():
+        if dtype.kind not in kept:
+            codes, levels = table[name].factorize()
+            texts = [edit(str(level)) for level in levels.tolist()]
+            columns[name] = np.array([*texts, ""], object)[codes]
+    return columns
 
 
 def csv(table: pd.DataFrame, path: Path) -> None:
     # By position, since a group may be named like another column.
-    safe = table.set_axis(range(table.shape[1]), axis=1)
-    for column in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = safe[column].astype(object).map(_inert)
-    safe.to_csv(path, index=False, header=list(map(_inert, table.columns)), float_format="%.8g")
+    places = [f"column {place}" for place in range(table.shape[1])]
+    header = dict(zip(places, map(_inert, table.columns), strict=True))
+    table = table.set_axis(places, axis=1)
+    table = table.assign(**_texts(table, "iuf", _inert))
+    step = _CSV_VALUES // len(places) + 1
+    with path.open("wb") as file:
+        write_csv([header], file, header=False)
+        for start in range(0, len(table), step):
+            write_csv(table.iloc[start : start + step], file, header=False, inf_value="inf")
 
 
 def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
+    # The text format keeps MARCH1 from becoming a date when its cell is edited.
+    text, bold = Format().set_num_format("@"), Format().set_num_format("@").set_bold()
+    sheets: list[tuple[str, Any]] = []
+    formats: dict[str, Any] = {}
+    widths: dict[str, Any] = {}
+    for name, table in tables.items():
+        if len(table) >= SHEET_ROWS:
+            note(f"The {len(table):,} rows of {name}.csv are too many for the workbook.")
+            continue
+        # Titles must differ. If a group is named like the first column, that one gives way.
+        titles = list(table.columns)
+        while titles[0] in titles[1:]:
+            titles[0] += " "
+        table = table.set_axis(titles, axis=1)
+        texts = _texts(table, "biuf", lambda text: text[:_CELL_LETTERS])
+        for title, column in texts.items():
+            table[title] = column
+        sheets.append((name, table))
+        formats[name] = dict.fromkeys(texts, text)
+        longest = [max(map(len, [title, *texts.get(title, ())])) for title in titles]
+        widths[name] = (np.clip(longest, 9, 58) + 2).tolist()
     content = io.BytesIO()
-    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
-        # The text format keeps MARCH1 from becoming a date when its cell is edited.
-        text = book.add_format({"num_format": "@"})
-        bold = book.add_format({"num_format": "@", "bold": True})
-        for name, table in tables.items():
-            if len(table) >= SHEET_ROWS:
-                note(f"The {len(table):,} rows of {name}.csv are too many for the workbook.")
-                continue
-            sheet = book.add_worksheet(name)
-            sheet.freeze_panes(1, 0)
-            for column, (title, values) in enumerate(table.items()):
-                sheet.write_string(0, column, title, bold)
-                width = len(title)
-                for row, value in enumerate(values.tolist(), 1):
-                    if isinstance(value, bool):
-                        sheet.write_boolean(row, column, value)
-                    elif isinstance(value, int | float) and math.isfinite(value):
-                        sheet.write_number(row, column, value)
-                    elif not pd.isna(value) and value != "":
-                        sheet.write_string(row, column, str(value), text)
-                        width = max(width, len(str(value)))
-                sheet.set_column(column, column, min(max(width, 9) + 2, 60))
+    write_worksheets(
+        sheets, content, freeze_panes={"general": {"row": 1}}, header_format={"general": bold},
+        column_formats=formats, column_widths=widths, inf_value="inf",
+    )  # fmt: skip
     path.write_bytes(content.getvalue())
 
 

@@ -7,7 +7,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
-from markerboost._solvers.resampling.panel_scores import held_out_predictions
+from markerboost._solvers.covariates import Covariates
+from markerboost._solvers.design import Design
+from markerboost._solvers.panel.draft import Brief, draft_panel
+from markerboost._solvers.panel.sample import Sample
+from markerboost._solvers.resampling.panel_scores import discriminant_calls
 
 
 def genes(adata, n_genes, groupby="cell_type", **options):
@@ -59,10 +63,58 @@ def test_tables(adata):
 def test_held_out_calls_are_a_linear_discriminants():
     labels = np.arange(3000) % 3
     x = np.random.default_rng(0).normal(size=(3000, 4)) @ (np.eye(4) + 0.2) + np.eye(4)[labels]
-    matrix = take_matrix(x, "X", 1).matrix
-    for size, calls in enumerate(held_out_predictions(matrix, labels, matrix), 1):
+    cells, columns = np.arange(3000), np.arange(4)
+    sample = Sample.read(Design.of(take_matrix(x, "X", 1).matrix, labels=labels), cells, columns)
+    means = pd.DataFrame(x).groupby(labels).mean().to_numpy()
+    covariance, _ = sample.scatter(cells, columns, means)
+    found = discriminant_calls(sample, cells, columns, means, covariance, np.bincount(labels))
+    for size, calls in enumerate(found, 1):
         theirs = LinearDiscriminantAnalysis().fit(x[:, :size], labels).predict(x[:, :size])
         assert (calls == theirs).mean() > 0.97
+
+
+@pytest.mark.parametrize("adjusted", [False, True])
+def test_scatter_is_that_of_a_regressions_residuals(adjusted):
+    random = np.random.default_rng(0)
+    labels, batch = random.choice(3, 5000, p=[0.1, 0.3, 0.6]), random.integers(4, size=5000)
+    age = random.normal(size=(5000, 1)) + labels[:, None]
+    terms = np.hstack([np.eye(3)[labels], np.eye(4)[batch], age])
+    x = (terms @ random.normal(size=(8, 6)) + random.normal(size=(5000, 6))) * 10.0 ** np.arange(6)
+    x[:, 0] += 1e6
+    covariates = Covariates.of([batch], age) if adjusted else None
+    design = Design.of(take_matrix(x, "X", 1).matrix, labels=labels, covariates=covariates)
+    draft = draft_panel(design, Brief(6, np.arange(0), np.ones(6, bool), ~np.eye(3, dtype=bool)))
+    sample = Sample.read(design, np.arange(5000), draft.pool)
+    covariance, variances = sample.scatter(np.arange(5000), draft.pool, draft.levels, draft.slopes)
+
+    x, terms = x[:, draft.pool], terms if adjusted else terms[:, :3]
+    fit = np.linalg.lstsq(terms, x, rcond=None)[0]
+    assert_allclose(np.diff(draft.effects, axis=0), np.diff(fit[:3], axis=0), rtol=1e-6)
+    own = [(r := (x - terms @ fit)[labels == k]).T @ r / len(r) for k in range(3)]
+    assert_allclose(variances, np.diagonal(own, axis1=1, axis2=2), rtol=1e-5)
+    units = np.outer(x.std(axis=0), x.std(axis=0))
+    assert_allclose(covariance / units, np.mean(own, axis=0) / units, atol=1e-5)
+
+
+def test_a_small_budget_for_many_groups_goes_to_shared_genes():
+    """Eight genes spell 256 groups in binary, and each group has three clearer ones of its own."""
+    labels = np.arange(256 * 12) % 256
+    x = np.random.default_rng(0).normal(size=(len(labels), 1500))
+    x[:, :8] += 8 * (labels[:, None] >> np.arange(8) & 1)
+    x[:, 8 : 8 + 768] += 9 * np.tile(np.eye(256)[labels], 3)
+    data = ad.AnnData(x, obs={"cell_type": labels})
+    mb.tl.panel(data, "cell_type", n_genes=8)
+    assert mb.get.panel_df(data)["accuracy"].iloc[-1] > 0.95
+
+
+def test_a_single_cell_group_counts_in_the_reference(adata):
+    labels = adata.obs["cell_type"].cat.add_categories("alone")
+    labels.iloc[0] = "alone"
+    adata.obs["cell_type"] = labels
+    mb.tl.panel(adata, "cell_type", n_genes=12)
+    for row in mb.get.markers_df(adata, key="markerboost_panel").itertuples():
+        detected = adata[:, row.names].X.toarray().ravel() > 0
+        assert row.pct_nz_reference == pytest.approx(detected[labels != row.group].mean())
 
 
 def test_held_out_scores_do_not_leak():

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._solvers.panel import Brief
+from .._solvers.panel.draft import Brief
 from .._types import Ints
 from . import options
 from .genes import find_genes

@@ -49,9 +49,9 @@ def per_part(
     names = np.unique(parts[parts >= 0]).tolist()
     if matrix.source.any_order:
         serial, cells = replace(matrix, n_jobs=1), [np.flatnonzero(parts == k) for k in names]
-        results = map_threads(
-            lambda own: function(serial.take_rows(own), own), cells, matrix.n_jobs
-        )
+        # What fits in one block is not worth threads.
+        n_jobs = matrix.n_jobs if len(matrix.source.cuts(matrix.rows)) else 1
+        results = map_threads(lambda own: function(serial.take_rows(own), own), cells, n_jobs)
         return dict(zip(names, results, strict=True))
     totals: dict[int, R] = {}
     task, step = partial(_of_parts, function), max(_MOST_BYTES // max(size, 1), 1)

@@ -1,5 +1,7 @@
 """Samples of the cells of each group, and their means and covariance."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -10,13 +12,17 @@ from .._types import Array, Floats, Ints
 
 def thinned(matrix: Matrix, labels: Ints, most: int) -> Ints:
     """Up to `most` cells of each label."""
-    sizes = np.bincount(labels)
-    if sizes.max() <= most:
+    if np.bincount(labels).max() <= most:
         return np.arange(len(labels))
-    order = matrix.draw_order()
-    order = order[by_label(labels[order])]
-    ranks = np.arange(len(labels)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return np.sort(order[ranks < most])
+    return np.sort(firsts(matrix.draw_order(), labels, most))
+
+
+def firsts(cells: Ints, labels: Ints, most: int) -> Ints:
+    """Label by label, the first `most` of these cells."""
+    labels = labels[cells]
+    sizes = np.bincount(labels)
+    ranks = np.arange(len(cells)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return cells[by_label(labels)[ranks < most]]
 
 
 def renumbered(labels: Ints) -> tuple[Ints, Ints]:
@@ -25,8 +31,8 @@ def renumbered(labels: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(occurs), (occurs.cumsum() - 1)[labels]
 
 
-def group_means(values: Floats, labels: Ints) -> Floats:
-    """For labels of which none is absent."""
+def group_means(values: Any, labels: Ints) -> Any:
+    """Of dense or sparse values, for labels of which none is absent."""
     sizes = np.bincount(labels)
     shares = 1 / sizes[labels], labels, np.arange(len(labels) + 1)
     return sparse.csc_array(shares, (len(sizes), len(labels))) @ values

@@ -11,6 +11,7 @@ from .._inputs import options
 from .._inputs.panel import take_brief
 from .._inputs.request import take_request
 from .._matrix.threads import serial_blas
+from .._solvers.groups import renumbered
 from .._solvers.resampling.panel_scores import panel_with_scores
 from .._solvers.resampling.splits import folds
 from ._docs import shared_docs
@@ -71,12 +72,12 @@ def panel(
     brief, rows = take_brief(request, n_genes, include, exclude)
     targets, matrix = request.targets, request.expression.matrix.take_rows(rows)
     assert targets.labels is not None
-    labels = targets.labels.codes[rows]
+    present, labels = renumbered(targets.labels.codes[rows])
 
     random = np.random.default_rng(rng)
     split = folds(matrix.draw_order(), targets.strata()[rows], None, _FOLDS, random)
-    found, accuracy, f1 = panel_with_scores(
-        matrix, labels, request.covariates.of(rows), brief, split
+    found = panel_with_scores(
+        matrix, labels, request.covariates.of(rows), brief.among(present), split.blocks
     )
     if found.confounded.all():
         raise ValueError("The groups are confounded: the covariates explain them fully.")
@@ -85,11 +86,7 @@ def panel(
             f"n_genes is {n_genes:,}, but only {len(found.genes):,} genes are usable: the others "
             "are constant, masked or excluded."
         )
-    # The statistics of the tables are over all labelled cells, as for any other result.
-    labelled = np.flatnonzero(targets.labels.codes >= 0)
-    own = request.expression.matrix.take_rows(labelled).take_genes(found.genes)
-    moments = own.moments(targets.labels.codes[labelled], len(targets.names))
-    tables = _results.tabulate_panel(request, found, len(brief.include), moments, accuracy, f1)
+    tables = _results.tabulate_panel(request, found, present, len(brief.include))
 
     names = request.expression.var.index
     params = request.params | {

@@ -14,8 +14,8 @@ from numba import njit
 from scipy.linalg import solve_triangular
 
 from ..._types import Bools, Floats, Ints
-from ..design import Design
-from ..groups import group_means, variance_floor
+from ..groups import variance_floor
+from .draft import Draft
 
 # Estimates from more genes need more shrinkage: a ridge per gene of the budget, up to a limit.
 _RIDGE, _MOST_RIDGE = 0.015, 1.0
@@ -50,43 +50,28 @@ class _State(NamedTuple):
     left: Floats  # and of its variance
 
 
-def measure(
-    design: Design, cells: Ints, pool: Ints, means: Floats, neighbours: Ints, budget: int
-) -> Groups:
-    labels = design.labels[cells]
-    residuals = design.matrix.take_rows(cells).take_genes(pool).to_dense()
-    residuals -= means[labels]
-    residuals = design.covariates.take_rows(cells).residual(residuals)
-    own, sizes = group_means(residuals**2, labels), np.bincount(labels)
-    residuals /= np.sqrt(sizes * len(sizes))[labels, None]
-    covariance = residuals.T @ residuals
-    pooled = covariance.diagonal().copy()
+def measure(draft: Draft, covariance: Floats, own: Floats, sampled: Ints, budget: int) -> Groups:
+    """`covariance` and the groups' `own` variances are from so many `sampled` cells of each."""
+    means = draft.effects
+    pooled = covariance.diagonal()
     extra = min(_RIDGE * budget, _MOST_RIDGE) * pooled + variance_floor(covariance, means)
     # Under a ridge a copy of a gene would seem to add something.
     copies = covariance**2 > 0.999 * np.outer(pooled, pooled)
-    np.fill_diagonal(covariance, pooled + extra)
     mix, prior = (np.interp(budget, _BUDGETS, ends) for ends in (_OWN_VARIANCE, _PRIOR_CELLS))
-    own = (own * sizes[:, None] + prior * pooled) / (sizes[:, None] + prior)
+    own = (own * sampled[:, None] + prior * pooled) / (sampled[:, None] + prior)
     shares = (1 - mix + mix * (own + extra) / (pooled + extra)) / 2
-    means = np.ascontiguousarray(means)
-    return Groups(means, covariance, copies, shares, 1 / design.stats.sizes, neighbours)
+    return Groups(
+        means, covariance + np.diag(extra), copies, shares, 1 / draft.sizes, draft.neighbours
+    )
 
 
-def search(groups: Groups, fixed: Ints, size: int) -> Ints:
-    """The `fixed` genes and then the best others, as places in the pool."""
-    state = _start(groups, fixed, size)
-    _extend(groups, state, len(fixed))
-    if not len(fixed) < size <= _MOST_SWAPPED:
+def search(groups: Groups, n_fixed: int, size: int) -> Ints:
+    """The first genes of the pool and then the best others, as places in it."""
+    state = _start(groups, n_fixed, size)
+    _extend(groups, state, n_fixed)
+    if not n_fixed < size <= _MOST_SWAPPED:
         return state.genes
-    # An early pick may have become the second best once the others were in.
-    n_free, unchanged = size - len(fixed), 0
-    for _ in range(_SWAP_PASSES * n_free):
-        old = state.genes[len(fixed)]
-        _drop(state, len(fixed))
-        _extend(groups, state, size - 1)
-        unchanged = unchanged + 1 if state.genes[-1] == old else 0
-        if unchanged == n_free:
-            break
+    _swap(groups, state, n_fixed)
     # Only the chosen genes matter for their order.
     kept = np.sort(state.genes)
     square = np.ix_(kept, kept)
@@ -94,8 +79,8 @@ def search(groups: Groups, fixed: Ints, size: int) -> Ints:
         means=groups.means.take(kept, axis=1), shares=groups.shares.take(kept, axis=1),
         covariance=groups.covariance[square], copies=groups.copies[square],
     )  # fmt: skip
-    state = _start(few, kept.searchsorted(fixed), size)
-    _extend(few, state, len(fixed))
+    state = _start(few, n_fixed, size)
+    _extend(few, state, n_fixed)
     return kept[state.genes]
 
 
@@ -112,16 +97,17 @@ def describe(groups: Groups, genes: Ints) -> tuple[Floats, Floats]:
     return np.diff(1 / (1 + np.array(odds)), axis=0), weights
 
 
-def _start(groups: Groups, fixed: Ints, size: int) -> _State:
+def _start(groups: Groups, n: int, size: int) -> _State:
+    """With the first `n` genes chosen."""
     n_groups, n_genes = groups.means.shape
     loadings, effects = np.zeros((size, n_genes)), np.zeros((size, n_groups))
-    if n := len(fixed):
-        factor = np.linalg.cholesky(groups.covariance[np.ix_(fixed, fixed)])
-        loadings[:n] = solve_triangular(factor, groups.covariance[fixed], lower=True)
-        effects[:n] = solve_triangular(factor, groups.means[:, fixed].T, lower=True)
+    if n:
+        factor = np.linalg.cholesky(groups.covariance[:n, :n])
+        loadings[:n] = solve_triangular(factor, groups.covariance[:n], lower=True)
+        effects[:n] = solve_triangular(factor, groups.means[:, :n].T, lower=True)
     means = groups.means - effects[:n].T @ loadings[:n]
     left = groups.covariance.diagonal() - (loadings[:n] ** 2).sum(axis=0)
-    return _State(np.pad(fixed, (0, size - n)), loadings, effects, means, left)
+    return _State(np.arange(size), loadings, effects, means, left)
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
@@ -150,6 +136,19 @@ def _extend(groups: Groups, state: _State, n: int) -> None:
         for j in range(len(left)):
             handicaps[j] = max(handicaps[j], len(means) * groups.copies[genes[row], j])
         handicaps[genes[row]] = np.inf
+
+
+@njit(nogil=True, cache=True)
+def _swap(groups: Groups, state: _State, n_fixed: int) -> None:
+    """Choose each gene anew: an early pick may be the second best once the others are in."""
+    n_free, unchanged = len(state.genes) - n_fixed, 0
+    for _ in range(_SWAP_PASSES * n_free):
+        old = state.genes[n_fixed]
+        _drop(state, n_fixed)
+        _extend(groups, state, len(state.genes) - 1)
+        unchanged = unchanged + 1 if state.genes[-1] == old else 0
+        if unchanged == n_free:
+            break
 
 
 @njit(nogil=True, cache=True, error_model="numpy")

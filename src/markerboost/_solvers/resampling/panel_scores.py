@@ -1,80 +1,120 @@
 """A panel, and how well its first genes label cells that played no part in choosing them."""
 
-from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from scipy.linalg import solve_triangular
 
-from ..._matrix import Matrix
-from ..._matrix.parts import at_hand
+from ..._matrix import Matrix, Moments
 from ..._matrix.threads import map_threads, progress
-from ..._types import Floats, Ints
+from ..._types import Array, Bools, Floats, Ints
 from ..covariates import Covariates
-from ..groups import renumbered, variance_floor, within_groups
-from ..panel import Brief, Panel, choose_panel, panel_sample
-from .splits import Split
+from ..groups import variance_floor
+from ..panel import choose, sampled
+from ..panel.draft import Brief, Draft, draft_panel
+from ..panel.sample import Sample
+from ..panel.search import describe
+from .block_sums import part_design, sums_per_block
 
 _TEST_CELLS = 10_000  # per fold
 _CELLS_AT_ONCE = 256
+_SERIAL = 2**15  # groups × genes below which drafts are mostly Python
+
+
+class Panel(NamedTuple):
+    genes: Ints
+    gains: Floats  # genes × groups: by how much each gene lowered each group's error
+    weights: Floats  # genes × groups, of the linear discriminant
+    confounded: Bools  # per group: whether it was left with no other to be told from
+    stats: Moments  # of all genes
+    accuracy: Floats  # held out, at each size
+    f1: Floats  # sizes × groups
+
+
+class _Run(NamedTuple):
+    draft: Draft
+    train: Ints
+    test: Ints
 
 
 def panel_with_scores(
-    matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, split: Split
-) -> tuple[Panel, Floats, Floats]:
-    """The panel; the accuracy at each size; and sizes × groups F1."""
-    serial, n_groups = replace(at_hand(matrix), n_jobs=1), len(brief.served)
+    matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, folds: Ints
+) -> Panel:
+    """For labels that each occur in two folds or more."""
+    whole, parts = sums_per_block(matrix, folds, labels, covariates)
+    order, n_groups = matrix.draw_order(), len(brief.served)
 
-    def run(fold: int) -> tuple[Panel, Floats]:
-        """Fold -1 trains on all cells. The tallies are of right, claimed and true cells."""
-        train, test = np.flatnonzero(split.blocks != fold), np.flatnonzero(split.blocks == fold)
-        panel = choose_panel(
-            serial.take_rows(train), labels[train], covariates.take_rows(train), brief
-        )
-        tallies = np.zeros((3, brief.n_genes, n_groups))
-        if len(test) and len(panel.genes):
-            test = np.sort(test[serial.take_rows(test).draw_order()[:_TEST_CELLS]])
-            own = serial.take_genes(panel.genes)
-            calls = held_out_predictions(own.take_rows(train), labels[train], own.take_rows(test))
-            calls = calls[np.arange(brief.n_genes).clip(max=len(calls) - 1)]
-            codes = calls + n_groups * np.arange(brief.n_genes)[:, None]
-            for tally, counted in zip(tallies, (codes[calls == labels[test]], codes), strict=False):
-                tally.ravel()[:] = np.bincount(counted.ravel(), minlength=tally.size)
-            tallies[2] = np.bincount(labels[test], minlength=n_groups)
-        return panel, tallies
+    def prepare(fold: int) -> _Run:
+        """Fold -1 trains on all cells."""
+        design, held = whole, folds[order] == fold
+        if fold >= 0:
+            cells = np.flatnonzero(folds != fold)
+            design = part_design(whole, [parts[k] for k in parts if k != fold], cells)
+        train, test = sampled(order[~held], labels), order[held][:_TEST_CELLS]
+        return _Run(draft_panel(design, brief), train, test)
 
-    folds = range(-1, len(split.subsets))
-    panels, tallies = zip(
-        *progress(map_threads(run, folds, matrix.n_jobs), len(folds), "Panel"), strict=True
+    n_jobs = matrix.n_jobs if whole.stats.sums.size > _SERIAL else 1
+    runs = list(map_threads(prepare, [-1, *parts], n_jobs))
+    sample = Sample.read(
+        whole,
+        np.concatenate([cells for run in runs for cells in run[1:]]),
+        np.concatenate([run.draft.pool for run in runs]),
     )
+
+    def finish(run: _Run) -> Any:
+        """The panel on all cells, or the tallies of a fold."""
+        draft, train, test = run
+        genes, places, groups, covariance = choose(draft, sample, train, brief)
+        if run is runs[0]:
+            return genes, *describe(groups, places)
+        means, sizes = draft.means[:, places], np.bincount(labels[train])
+        if draft.slopes is not None:
+            # New cells are labelled without their covariates.
+            covariance, _ = sample.scatter(train, genes, means)
+        calls = discriminant_calls(sample, test, genes, means, covariance, sizes)
+        return _tallies(calls, labels[test], brief.n_genes, n_groups)
+
+    found, *tallies = progress(map_threads(finish, runs, matrix.n_jobs), len(runs), "Panel")
     right, claimed, true = np.sum(tallies, axis=0)
-    return (
-        panels[0],
-        right.sum(axis=1) / true.sum(axis=1).clip(1),
-        2 * right / (claimed + true).clip(1),
-    )
+    genes, gains, weights = found
+    return Panel(
+        genes, gains, weights, runs[0].draft.neighbours.max(axis=1) < 0, whole.stats,
+        right.sum(axis=1) / true.sum(axis=1).clip(1), 2 * right / (claimed + true).clip(1),
+    )  # fmt: skip
 
 
-def held_out_predictions(train: Matrix, labels: Ints, test: Matrix) -> Ints:
+def discriminant_calls(
+    sample: Sample, cells: Ints, genes: Ints, means: Floats, covariance: Floats, sizes: Ints
+) -> Ints:
     """Sizes × cells: the calls of a linear discriminant on the first 1, 2, ... genes."""
-    cells = panel_sample(train, labels)
-    present, labels = renumbered(labels[cells])
-    means, covariance = within_groups(train.take_rows(cells).to_dense(), labels)
-    covariance += np.diag(0.1 * covariance.diagonal() + variance_floor(covariance, means))
-    # Whitening by a triangular factor treats every prefix of the genes as it would alone.
-    factor, centre = np.linalg.cholesky(covariance), means.mean(axis=0)
-    means, values = (
-        np.ascontiguousarray(solve_triangular(factor, (own - centre).T, lower=True))
-        for own in (means, test.to_dense())
+    covariance = covariance + np.diag(
+        0.1 * covariance.diagonal() + variance_floor(covariance, means)
     )
-    return present[_nearest(values, means, 0.5 * np.log(np.bincount(labels)))]
+    # Whitening by a triangular factor treats every prefix of the genes as it would alone.
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+    means = whitening @ (means - sample.design.centres[genes]).T
+    values = sample.projected(cells, genes, whitening)
+    return _nearest(values, means.astype(np.float32), 0.5 * np.log(sizes))
 
 
 @njit(nogil=True, cache=True)
-def _nearest(values: Floats, means: Floats, priors: Floats) -> Ints:
+def _tallies(calls: Array, labels: Ints, n_sizes: int, n_groups: int) -> Ints:
+    """Sizes × groups counts of right, claimed and true cells. The last calls hold for the rest."""
+    tallies = np.zeros((3, n_sizes, n_groups), np.int64)
+    for size in range(n_sizes if len(calls) else 0):
+        own = calls[min(size, len(calls) - 1)]
+        for i in range(len(labels)):
+            tallies[0, size, labels[i]] += own[i] == labels[i]
+            tallies[1, size, own[i]] += 1
+            tallies[2, size, labels[i]] += 1
+    return tallies
+
+
+@njit(nogil=True, cache=True)
+def _nearest(values: Array, means: Array, priors: Floats) -> Array:
     """For genes × cells `values` and genes × groups `means`, the best group after each gene."""
-    calls, tops = np.zeros(values.shape, np.int64), np.full(values.shape, -np.inf)
-    scores = np.empty(_CELLS_AT_ONCE)
+    calls, tops = np.zeros(values.shape, np.int32), np.full(values.shape, -np.inf, np.float32)
+    scores = np.empty(_CELLS_AT_ONCE, np.float32)
     for first in range(0, values.shape[1], _CELLS_AT_ONCE):
         cells = slice(first, first + _CELLS_AT_ONCE)
         for k in range(len(priors)):
@@ -83,7 +123,7 @@ def _nearest(values: Floats, means: Floats, priors: Floats) -> Ints:
                 mean, own = means[gene, k], values[gene, cells]
                 top, call = tops[gene, cells], calls[gene, cells]
                 for i in range(len(own)):
-                    scores[i] += mean * (own[i] - mean / 2)
+                    scores[i] += mean * (own[i] - mean / np.float32(2))
                     call[i] = k if scores[i] > top[i] else call[i]
                     top[i] = max(top[i], scores[i])
     return calls

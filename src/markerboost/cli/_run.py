@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -119,7 +120,8 @@ def demo(out: Path) -> None:
     path = out / "markerboost_demo.png"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        _write.figure(partial(pl.paths, adata, show=False), [path], dpi=150)
+        write = _write.figure(partial(pl.paths, adata, show=False), [path], dpi=150)
+        write()
     except OSError as error:
         raise click.FileError(str(path), error.strerror) from error
     click.echo(f"\nSaved the coefficient paths to {path}")
@@ -176,12 +178,23 @@ def _save_extras(
 
     summary = get.summary_df(adata, key=key)
     crowded = max(len(summary), obs_column(adata, given["groupby"]).nunique()) > MAX_PANELS
-    for name, plot in () if given["no_figures"] else plots.items():
-        paths = [model.with_name(f"{name}.{suffix}") for suffix in given["formats"]]
-        draw = partial(plot, adata, show=False)
-        attempt(f"{name} figure", partial(_write.figure, draw, paths), expected=crowded)
     build = partial(get.model, adata, key=key, **_pick(given, "gene_symbols", "n_jobs"))
-    attempt(model.name, lambda: build().save(model), expected=not summary["n_genes"].any())
+    writing: dict[str, Future[None]] = {}
+    # Compressing an image takes as long as drawing one, and can run beside the next.
+    with ThreadPoolExecutor(1) as pool:
+
+        def start(name: str) -> None:
+            paths = [model.with_name(f"{name}.{suffix}") for suffix in given["formats"]]
+            write = _write.figure(partial(plots[name], adata, show=False), paths)
+            writing[name] = pool.submit(write)
+            if given.get("n_jobs") == 1:
+                wait(writing.values())
+
+        for name in () if given["no_figures"] else plots:
+            attempt(f"{name} figure", partial(start, name), expected=crowded)
+        attempt(model.name, lambda: build().save(model), expected=not summary["n_genes"].any())
+    for name, future in writing.items():
+        attempt(f"{name} figure", future.result, expected=crowded)
     return failures
 
 

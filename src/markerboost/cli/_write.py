@@ -18,6 +18,13 @@ SHEET_ROWS, _CELL_LETTERS = 2**20, 2**15 - 1
 _CSV_VALUES = 2**20  # at a time, since the writer holds them all as text
 # What a spreadsheet would evaluate. A plain number, such as the label -1, is safe.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@].", re.DOTALL)
+_STYLE: Any = {
+    # Text stays text, for editing, and journals refuse the default Type 3 fonts.
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    # Fitting letters to pixels is slow, and of no use at the resolution of print.
+    "text.hinting": "no_hinting",
+}
 
 
 def _inert(text: str) -> str:
@@ -78,19 +85,35 @@ def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
     path.write_bytes(content.getvalue())
 
 
-def figure(draw: Callable[[], Any], paths: Iterable[Path], dpi: int = 200) -> None:
+def figure(draw: Callable[[], Any], paths: Iterable[Path], dpi: int = 200) -> Callable[[], None]:
+    """Draw a figure, and return what writes its files. That may run on any thread."""
     matplotlib.use("agg")
     import matplotlib.pyplot as plt
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.image import imsave
 
     # In memory first, so that a figure that fails half way leaves no file.
-    contents = {path: io.BytesIO() for path in paths}
+    contents, pixels = {path: io.BytesIO() for path in paths}, {}
     try:
         draw()
-        # Text stays text, for editing, and journals refuse the default Type 3 fonts.
-        with plt.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
+        drawn = plt.gcf()
+        with plt.rc_context(_STYLE):
             for path, content in contents.items():
-                plt.gcf().savefig(content, dpi=dpi, format=path.suffix[1:])
+                if path.suffix == ".png":
+                    drawn.set_dpi(dpi)
+                    canvas = FigureCanvasAgg(drawn)
+                    canvas.draw()
+                    pixels[path] = canvas.buffer_rgba()
+                else:
+                    drawn.savefig(content, dpi=dpi, format=path.suffix[1:])
     finally:
         plt.close()
-    for path, content in contents.items():
-        path.write_bytes(content.getvalue())
+
+    def write() -> None:
+        for path, image in pixels.items():
+            # Higher levels take longer, and make these images no smaller.
+            imsave(contents[path], image, format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
+        for path, content in contents.items():
+            path.write_bytes(content.getvalue())
+
+    return write

@@ -9,17 +9,14 @@ from numpy.testing import assert_allclose
 
 import markerboost as mb
 from markerboost._matrix import Matrix
-from markerboost.pl import _dotplot
 
 GENES, CELLS = (np.random.default_rng(0).permutation(n) for n in (400, 900))
 
 
-def drawn(data, monkeypatch):
+def drawn(data):
     """The means that a dot plot shows."""
-    seen, summarise = [], _dotplot._summarise
-    monkeypatch.setattr(_dotplot, "_summarise", lambda *a: seen.append(summarise(*a)) or seen[-1])
-    mb.pl.dotplot(data, n_genes=1, show=False)
-    return seen[-1][0]
+    ax = mb.pl.dotplot(data, n_genes=1, show=False)["mainplot_ax"]
+    return ax.collections[0].get_array().reshape(len(ax.get_yticks()), -1)
 
 
 def best(data):
@@ -38,17 +35,17 @@ def means(data, genes):
         lambda data: data[data.obs["cell_type"] == "type_2"],
     ],
 )
-def test_dotplot_of_other_cells_and_genes(adata, monkeypatch, change):
+def test_dotplot_of_other_cells_and_genes(adata, change):
     mb.tl.allboost(adata, "cell_type", covariates="donor")
     data = change(adata)
-    assert_allclose(drawn(data, monkeypatch), means(data, best(adata)))
+    assert_allclose(drawn(data), means(data, best(adata)))
 
 
-def test_dotplot_after_the_usual_preprocessing(counts, monkeypatch):
+def test_dotplot_after_the_usual_preprocessing(counts):
     mb.tl.allboost(counts, "cell_type")
     sc.pp.normalize_total(counts)
     sc.pp.log1p(counts)
-    assert_allclose(drawn(counts, monkeypatch), means(counts, best(counts)), rtol=1e-5)
+    assert_allclose(drawn(counts), means(counts, best(counts)), rtol=1e-5)
     shifted = ad.AnnData(counts.X[::-1], obs=counts.obs, var=counts.var, uns=counts.uns)
     scaled = ad.AnnData(counts.X.toarray() - 1, obs=counts.obs, var=counts.var, uns=counts.uns)
     for data in (shifted, scaled[::2]):

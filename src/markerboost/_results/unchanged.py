@@ -8,7 +8,8 @@ from .._inputs import options
 from .._inputs.cells import Labels, take_labels
 from .._inputs.expression import Expression, take_expression
 from .._inputs.request import Request
-from .._types import Ints
+from .._matrix import Moments
+from .._types import Floats, Ints
 from .store import Result
 
 
@@ -25,12 +26,13 @@ def check_data(result: Result, request: Request) -> None:
         _compare_over(result, request.expression, own, part.rows)
 
 
-def stored_expression(
-    adata: AnnData, result: Result, markers: pd.DataFrame
-) -> tuple[Expression, Ints]:
-    """The fitted matrix, and where some of the markers are in it, for cells and genes as they are.
+def marker_means(
+    adata: AnnData, result: Result, markers: pd.DataFrame, by: Labels
+) -> tuple[Floats, Floats | None]:
+    """Means and detected fractions in the fitted matrix: the labels that have cells × `markers`.
 
-    Its values are checked in the groups that still have all their cells.
+    Cells and genes are taken as they are now, and the values are checked in the groups that still
+    have all their cells. Values with a sign have no fractions.
     """
     params, shape = result.params, result.stored["shape"]
     normalize, scale = normalisation(result)
@@ -48,6 +50,7 @@ def stored_expression(
     sizes = markers["group"].map(summary.set_index("group")["n_cells"])
     # Counts may have been normalised to another sum since, or over other genes.
     renormalised = params["normalize"] or expression.normalized
+    tally = _tally(expression, markers, by)
     if "groupby" not in params:
         if not renormalised:
             _compare_over(result, expression, markers[sizes == adata.n_obs], np.arange(adata.n_obs))
@@ -55,13 +58,20 @@ def stored_expression(
         labels = take_labels(adata, params["groupby"])
         whole = sizes == markers["group"].map(dict(zip(labels.names, labels.sizes, strict=True)))
         column = "pct_nz_group" if renormalised else "mean"
-        _compare(result, expression, markers[whole], labels, column)
+        # One pass serves both ends if the cells are grouped as in the fit.
+        same = labels.names == by.names and np.array_equal(labels.codes, by.codes)
+        _compare(result, expression, markers[whole], labels, column, tally if same else None)
     if expression.normalized and len(expression.var) < shape[1]:
         options.logger.warning(
             "Genes were dropped since the fit: counts are normalised over the %s that are left.",
             f"{len(expression.var):,}",
         )
-    return expression, positions
+    genes, moments = tally
+    rows, columns = np.flatnonzero(moments.sizes)[:, None], genes.searchsorted(positions)
+    means, fractions = (
+        t[rows, columns] / moments.sizes[rows] for t in (moments.sums, moments.counts)
+    )
+    return means, None if expression.scale == "signed" else fractions
 
 
 def current_positions(result: Result, genes: pd.DataFrame, among: pd.Index) -> Ints:
@@ -98,17 +108,23 @@ def _compare_over(
     _compare(result, expression, markers.assign(group=""), Labels([""], codes), "mean")
 
 
+def _tally(expression: Expression, markers: pd.DataFrame, labels: Labels) -> tuple[Ints, Moments]:
+    """The distinct genes among the markers, and their moments by label, in one pass."""
+    genes, cells = np.unique(markers["position"]), np.flatnonzero(labels.codes >= 0)
+    matrix = expression.matrix.take_rows(cells).take_genes(genes)
+    return genes, matrix.moments(labels.codes[cells], len(labels.names))
+
+
 def _compare(
-    result: Result, expression: Expression, markers: pd.DataFrame, labels: Labels, column: str
-) -> None:
-    """Hold the markers to their stored `mean` or `pct_nz_group`, in one pass."""
+    result: Result, expression: Expression, markers: pd.DataFrame, labels: Labels, column: str,
+    at_hand: tuple[Ints, Moments] | None = None,
+) -> None:  # fmt: skip
+    """Hold the markers to their stored `mean` or `pct_nz_group`."""
     if markers.empty:
         return
-    genes, columns = np.unique(markers["position"], return_inverse=True)
-    cells, groups = np.flatnonzero(labels.codes >= 0), pd.Index(labels.names)
-    matrix = expression.matrix.take_rows(cells).take_genes(genes)
-    moments = matrix.moments(labels.codes[cells], len(groups))
-    rows = groups.get_indexer(markers["group"])
+    genes, moments = at_hand or _tally(expression, markers, labels)
+    rows = pd.Index(labels.names).get_indexer(markers["group"])
+    columns = genes.searchsorted(markers["position"])
     tallies, size = moments.counts, np.ones(len(genes))
     if column == "mean":
         tallies, size = moments.sums, np.maximum(moments.highs, -moments.lows)

@@ -11,10 +11,9 @@ from matplotlib.transforms import ScaledTranslation
 
 from .. import _results, get
 from .._inputs import options
-from .._inputs.cells import Labels, take_labels
-from .._inputs.expression import Expression
-from .._results.unchanged import stored_expression
-from .._types import Floats, Ints
+from .._inputs.cells import take_labels
+from .._results.unchanged import marker_means
+from .._types import Floats
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import group_colours, headings
@@ -87,8 +86,7 @@ def dotplot(
     if not rows:
         raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")
     markers = result.table("markers", groups).loc[genes.index]
-    expression, positions = stored_expression(adata, result, markers)
-    means, fractions = _summarise(expression, positions, labels)
+    means, fractions = marker_means(adata, result, markers, labels)
 
     row_labels = list(map(layout.one_line, rows))
     gene_labels = list(map(layout.one_line, genes[gene_symbols or "names"]))
@@ -108,8 +106,7 @@ def dotplot(
         # The legends must stay within the space that the user gave. A layout would see to that.
         box, width = main.get_position(), layout.inches_of(main)[0]
         main.set_position(box.shrunk(max(1 - _LEGENDS / width, 0.3), 1))
-    signed = expression.scale == "signed"
-    axes = _draw_dots(main, means, None if signed else fractions, standard_scale, cmap)
+    axes = _draw_dots(main, means, fractions, standard_scale, cmap)
     layout.name_ticks(main.xaxis, np.arange(len(genes)) + 0.5, gene_labels)
     layout.name_ticks(main.yaxis, np.arange(len(rows)) + 0.5, row_labels, CLEAR)
     colours = list(group_colours(adata, groupby, rows).values())
@@ -175,14 +172,3 @@ def _draw_dots(
 def _area(fractions: Floats) -> Floats:
     """In square points, growing as in scanpy's dot plot."""
     return _LARGEST_DOT * fractions**1.5
-
-
-def _summarise(expression: Expression, positions: Ints, labels: Labels) -> tuple[Floats, Floats]:
-    """Means and detected fractions of some genes, in the groups that have cells."""
-    genes, columns = np.unique(positions, return_inverse=True)
-    cells = np.flatnonzero(labels.codes >= 0)
-    matrix = expression.matrix.take_rows(cells).take_genes(genes)
-    moments = matrix.moments(labels.codes[cells], len(labels.names))
-    present = np.flatnonzero(moments.sizes)[:, None]
-    sizes = moments.sizes[present]
-    return moments.sums[present, columns] / sizes, moments.counts[present, columns] / sizes

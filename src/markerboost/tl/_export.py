@@ -1,6 +1,6 @@
 """A stored fit in the layout of `sc.tl.rank_genes_groups`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from .. import _results
 from .._inputs import options
 from .._inputs.genes import find_genes
 from .._inputs.request import Request
+from .._matrix.threads import map_threads
 from .._results.store import check_writable
 from .._results.tables import log_fold_changes
-from .._types import Floats
+from .._types import Floats, Ints
 from ._fit import copied, stored_plan
 
-_NUMBERS = ["scores", "logfoldchanges", "pvals", "pvals_adj"]
+# Each with its value where there is none.
+_NUMBERS = {"scores": 0.0, "logfoldchanges": np.nan, "pvals": np.nan, "pvals_adj": np.nan}
 # HDF5 has under 64 KiB for the fields of an array. Each takes 52 bytes and its padded name.
 _HEADER_BYTES, _FIELD_BYTES = 65_000, 52
 
@@ -64,20 +66,31 @@ def to_rank_genes_groups(
     find_genes(var.index[var.index.duplicated()], var)
     options.fits_in_memory("The ranking of these groups", 3, len(names), len(var))
 
-    entry: dict[str, Any] = {
-        column: np.recarray(len(var), [(name, kind) for name in names])
-        for column, kind in {"names": "O", **dict.fromkeys(_NUMBERS, "f4")}.items()
-    }
     genes, markers = var.index.to_numpy(object), result.table("markers")
-    sign = -1 if result.params["direction"] == "down" else 1
-    for name, statistics, fold_changes in _contrasts(request, names):
-        own = markers[markers["group"] == name]
+    sign, contrast = -1 if result.params["direction"] == "down" else 1, _contrasts(request)
+    signatures = markers.groupby("group").indices
+    positions, importances = markers["position"].to_numpy(), markers["importance"].to_numpy()
+
+    def ranked(name: str) -> tuple[Ints, Floats]:
+        statistics, fold_changes = contrast(name)
+        first = positions[signatures.get(name, [])]
         order = np.argsort(-sign * statistics * request.allowed, kind="stable")
-        order = np.append(own["position"], order[~np.isin(order, own["position"])])
+        order = np.append(first, order[~np.isin(order, first)])
+        return order, fold_changes[order]
+
+    # Genes × groups arrays have the layout of records with a field per group, and fill faster.
+    numbers = {
+        column: np.full((len(var), len(names)), fill, "f4") for column, fill in _NUMBERS.items()
+    }
+    entry: dict[str, Any] = {"names": np.recarray(len(var), [(name, "O") for name in names])}
+    rankings = map_threads(ranked, names, request.expression.matrix.n_jobs)
+    for k, (name, (order, fold_changes)) in enumerate(zip(names, rankings, strict=True)):
+        scores = importances[signatures.get(name, [])]
         entry["names"][name] = genes[order]
-        entry["scores"][name] = np.pad(own["importance"], (0, len(var) - len(own)))
-        entry["logfoldchanges"][name] = fold_changes[order]
-        entry["pvals"][name] = entry["pvals_adj"][name] = np.nan
+        numbers["scores"][: len(scores), k] = scores
+        numbers["logfoldchanges"][:, k] = fold_changes
+    for column, values in numbers.items():
+        entry[column] = values.ravel().view([(name, "f4") for name in names]).view(np.recarray)
     entry["params"] = {
         "groupby": request.params["groupby"],
         "reference": ", ".join(options.as_list(request.params["reference"])),
@@ -131,8 +144,8 @@ def _exported_groups(result: _results.Result, request: Request, groups: Any) -> 
     return names
 
 
-def _contrasts(request: Request, names: Sequence[str]) -> Iterator[tuple[str, Floats, Floats]]:
-    """Each group's t statistics and log fold changes against its reference, from one pass."""
+def _contrasts(request: Request) -> Callable[[str], tuple[Floats, Floats]]:
+    """What gives a group's t statistics and log fold changes against its reference. One pass."""
     labels, expression = request.targets.labels, request.expression
     assert labels is not None
     rows = np.flatnonzero(labels.codes >= 0)
@@ -142,7 +155,8 @@ def _contrasts(request: Request, names: Sequence[str]) -> Iterator[tuple[str, Fl
     against = slice(None) if reference == "rest" else labels.find(reference)
     totals = [tally[against].sum(axis=0) for tally in tallies]
 
-    for name, code in zip(names, labels.find(names), strict=True):
+    def contrast(name: str) -> tuple[Floats, Floats]:
+        code = labels.names.index(name)
         inside = [tally[code] for tally in tallies]
         outside = totals
         if reference == "rest":
@@ -151,9 +165,10 @@ def _contrasts(request: Request, names: Sequence[str]) -> Iterator[tuple[str, Fl
         statistics = (mean - other) / np.sqrt(error + other_error + 1e-30)
         statistics[moments.lows == moments.highs] = 0.0
         if expression.scale == "signed":
-            yield name, statistics, np.full(len(mean), np.nan)
-        else:
-            yield name, statistics, log_fold_changes(mean, other.clip(0), expression)
+            return statistics, np.full(len(mean), np.nan)
+        return statistics, log_fold_changes(mean, other.clip(0), expression)
+
+    return contrast
 
 
 def _mean_and_error(size: int, sums: Floats, squares: Floats, counts: Any) -> tuple[Floats, Floats]:

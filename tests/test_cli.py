@@ -32,7 +32,7 @@ def _workspace(tmp_path, monkeypatch, counts):
 @pytest.fixture
 def _no_figures(monkeypatch):
     """Drawing takes most of a run's time."""
-    monkeypatch.setattr(_write, "figure", lambda *_: None)
+    monkeypatch.setattr(_write, "figure", lambda *_: lambda: None)
 
 
 quick = pytest.mark.usefixtures("_no_figures")
@@ -168,12 +168,13 @@ def test_only_a_small_wanted_matrix_is_loaded(counts, name, monkeypatch):
     counts.layers["a"] = counts.X.copy()
     counts.uns.update(log1p={"base": 2}, cell_type_colors=["red"] * 5, other=1)
     save(counts, name)
-    with _read.opened(Path(name), "a", False, None) as adata:
+    with _read.opened(Path(name), "a", False, None, ["cell_type"]) as adata:
         assert sparse.issparse(adata.layers["a"])
         assert isinstance(adata.X, anndata.abc.CSRDataset)
         assert set(adata.uns) == {"log1p", "cell_type_colors"}
+        pd.testing.assert_frame_equal(adata.obs, counts.obs[["cell_type"]])
     monkeypatch.setattr(_read, "LARGE_BYTES", 1000)
-    with _read.opened(Path(name), "a", False, None) as adata:
+    with _read.opened(Path(name), "a", False, None, ["cell_type"]) as adata:
         assert isinstance(adata.layers["a"], anndata.abc.CSRDataset)
 
 
@@ -327,7 +328,7 @@ def test_a_model_that_fails_is_an_error(counts):
 
 
 def test_a_figure_that_fails_is_an_error(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda *_, **__: 1 / 0)
     result = CliRunner().invoke(main, PANEL.split())
     assert result.exit_code == 1
     assert "No panel figure" in result.output
@@ -361,6 +362,16 @@ def test_a_failed_write_leaves_earlier_results_whole(monkeypatch):
     run(FIND)
     monkeypatch.setattr(mb.MarkerModel, "save", disk_full)
     assert "No space left" in refused(f"{FIND} --overwrite --n-genes 2")
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_figure_that_cannot_be_written_leaves_no_results(monkeypatch, n_jobs):
+    def disk_full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    Path("out").mkdir()
+    monkeypatch.setattr("matplotlib.image.imsave", disk_full)
+    assert "No space left" in refused(f"{PANEL} --n-jobs {n_jobs}")
 
 
 def test_inputs_are_never_outputs(counts):

@@ -13,6 +13,7 @@ import numpy as np
 import orjson
 
 from .._inputs.scale import Scale
+from .._matrix.threads import serial_blas
 from .._solvers.classifier import Classifier
 from .._types import Floats
 
@@ -89,6 +90,7 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+@serial_blas()
 def load_model(path: str | os.PathLike[str]) -> MarkerModel:
     """Read a file that `MarkerModel.save` wrote. Nothing in the file is executed."""
     text = Path(path).read_bytes()

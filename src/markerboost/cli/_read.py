@@ -25,9 +25,9 @@ LARGE_BYTES = 2 * 2**30
 
 @contextmanager
 def opened(
-    path: Path, layer: str | None, use_raw: bool, from_disk: bool | None
+    path: Path, layer: str | None, use_raw: bool, from_disk: bool | None, columns: list[str]
 ) -> Iterator[AnnData]:
-    """The data, read-only. At most the matrix that is to be used is loaded."""
+    """The data, read-only. Of its matrices and its `obs` columns, only those to be used load."""
     wanted = "raw/X" if use_raw else "X" if layer is None else f"layers/{layer}"
     kind = "a zarr store" if path.is_dir() else "an h5ad file"
     with ExitStack() as stack:
@@ -40,7 +40,7 @@ def opened(
             if "obs" not in root or "var" not in root:
                 raise ValueError("it has no obs and var, so it is no AnnData")
             if "encoding-type" in root["obs"].attrs:
-                adata = _assembled(root, wanted, from_disk)
+                adata = _assembled(root, wanted, from_disk, columns)
             else:  # from before anndata 0.7, which only the whole-file readers understand
                 adata = anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
         # The readers raise many kinds of error for a damaged file, some of them private.
@@ -49,7 +49,7 @@ def opened(
         yield adata
 
 
-def _assembled(root: Any, wanted: str, from_disk: bool | None) -> AnnData:
+def _assembled(root: Any, wanted: str, from_disk: bool | None, columns: list[str]) -> AnnData:
     """Unlike anndata's backed mode, this leaves layers, embeddings and graphs on disk too."""
 
     def matrix(name: str) -> Any:
@@ -76,12 +76,21 @@ def _assembled(root: Any, wanted: str, from_disk: bool | None) -> AnnData:
     used = [key for key in keys("uns") if key == "log1p" or key.endswith("_colors")]
     return AnnData(
         matrix("X"),
-        obs=read_elem(root["obs"]),
+        obs=_some_columns(root["obs"], columns),
         var=read_elem(root["var"]),
         uns={key: read_elem(root["uns"][key]) for key in used},
         layers={key: matrix(f"layers/{key}") for key in keys("layers")},
         raw=raw,
     )
+
+
+def _some_columns(table: Any, columns: list[str]) -> pd.DataFrame:
+    """All of them if one is missing, so that the error can name those that are there."""
+    # In the encoding of anndata 0.7, a column cannot be read alone.
+    if table.attrs["encoding-version"] != "0.2.0" or set(columns) - {*table.attrs["column-order"]}:
+        return read_elem(table)
+    index = read_elem(table[table.attrs["_index"]])
+    return pd.DataFrame({name: read_elem(table[name]) for name in columns}, index)
 
 
 def gene_list(path: Path) -> list[str]:

@@ -100,15 +100,16 @@ def annotate(given: Given, folder: Folder) -> None:
     # Unassigned cells have the code -1, and come last.
     sizes = np.roll(np.bincount(labels["label"].cat.codes + 1, minlength=len(model.groups) + 1), -1)
     counts = pd.DataFrame({"label": [*model.groups, ""], "n_cells": sizes})
-    probabilities = pd.DataFrame(query.obsm[key], query.obs_names, model.groups)
+    probabilities = pd.DataFrame(query.obsm[key], columns=model.groups, copy=False)
+    probabilities.insert(0, "cell", query.obs_names, allow_duplicates=True)
     with folder.drafts() as drafts:
         tables = {"labels": labels.reset_index(names="cell"), "label_counts": counts}
         _save_tables(tables, drafts / "labels.xlsx")
-        probabilities = probabilities.reset_index(names="cell", allow_duplicates=True)
         _write.csv(probabilities, drafts / "probabilities.csv")
     names = [*model.groups, "(unassigned)"]
+    width, digits = max(map(len, names)), len(str(sizes.max()))
     for name, size in zip(names, sizes, strict=True):
-        click.echo(f"{name:{max(map(len, names))}}  {size:{len(str(sizes.max()))}} cells")
+        click.echo(f"{name:{width}}  {size:{digits}} cells")
 
 
 def demo(out: Path) -> None:
@@ -132,7 +133,11 @@ def _pick(given: Given, *names: str) -> Given:
 
 
 def _opened(given: Given) -> Any:
-    return _read.opened(given["data"], given.get("layer"), given["use_raw"], given.get("from_disk"))
+    columns = _pick(given, "groupby", "sample_key", "majority_by").values()
+    return _read.opened(
+        given["data"], given.get("layer"), given["use_raw"], given.get("from_disk"),
+        [*columns, *given.get("covariates", ())],
+    )  # fmt: skip
 
 
 def _genes(adata: AnnData, given: Given) -> tuple[list[str], pd.Series]:

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from rustpy_xlsxwriter import Format, write_csv, write_worksheets
 
-from .._types import Array
 from ._messages import note
 
 SHEET_ROWS, _CELL_LETTERS = 2**20, 2**15 - 1
@@ -31,28 +30,31 @@ def _inert(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _texts(table: pd.DataFrame, kept: str, edit: Callable[[str], str]) -> dict[str, Array]:
-    """The columns whose kind of dtype is not among `kept`, as text. A missing value is empty."""
-    columns = {}
-    for name, dtype in table.dtypes.items():
+def _with_text(
+    table: pd.DataFrame, titles: list[str], kept: str, edit: Callable[[str], str]
+) -> pd.DataFrame:
+    """A copy in which columns are text, unless their kind of dtype is among `kept`.
+
+    The writers need distinct titles, and read categories and missing text unreliably.
+    """
+    table = table.set_axis(titles, axis=1)
+    for title, dtype in table.dtypes.items():
         if dtype.kind not in kept:
-            codes, levels = table[name].factorize()
+            codes, levels = table[title].factorize()
             texts = [edit(str(level)) for level in levels.tolist()]
-            columns[name] = np.array([*texts, ""], object)[codes]
-    return columns
+            table[title] = np.array([*texts, ""], object)[codes]
+    return table
 
 
 def csv(table: pd.DataFrame, path: Path) -> None:
-    # By position, since a group may be named like another column.
-    places = [f"column {place}" for place in range(table.shape[1])]
-    header = dict(zip(places, map(_inert, table.columns), strict=True))
-    table = table.set_axis(places, axis=1)
-    table = table.assign(**_texts(table, "iuf", _inert))
+    # The header goes apart, since a group may be named like another column.
+    places = list(map(str, range(table.shape[1])))
     step = _CSV_VALUES // len(places) + 1
     with path.open("wb") as file:
-        write_csv([header], file, header=False)
+        write_csv([dict(zip(places, map(_inert, table.columns), strict=True))], file, header=False)
         for start in range(0, len(table), step):
-            write_csv(table.iloc[start : start + step], file, header=False, inf_value="inf")
+            rows = _with_text(table.iloc[start : start + step], places, "iuf", _inert)
+            write_csv(rows, file, header=False, inf_value="inf")
 
 
 def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
@@ -65,14 +67,12 @@ def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
         if len(table) >= SHEET_ROWS:
             note(f"The {len(table):,} rows of {name}.csv are too many for the workbook.")
             continue
-        # Titles must differ. If a group is named like the first column, that one gives way.
+        # If a group is named like the first column, that one gives way.
         titles = list(table.columns)
         while titles[0] in titles[1:]:
             titles[0] += " "
-        table = table.set_axis(titles, axis=1)
-        texts = _texts(table, "biuf", lambda text: text[:_CELL_LETTERS])
-        for title, column in texts.items():
-            table[title] = column
+        table = _with_text(table, titles, "biuf", lambda text: text[:_CELL_LETTERS])
+        texts = {title: table[title] for title, dtype in table.dtypes.items() if dtype.kind == "O"}
         sheets.append((name, table))
         formats[name] = dict.fromkeys(texts, text)
         longest = [max(map(len, [title, *texts.get(title, ())])) for title in titles]

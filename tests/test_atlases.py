@@ -112,14 +112,21 @@ def test_a_result_in_a_lazy_store(adata, tmp_path):
         )
 
 
-def test_few_passes_and_no_whole_matrix(counts, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("tool", "options", "passes"),
+    [
+        (mb.tl.allboost, {"direction": "both", "noise_level": None}, 5),
+        (mb.tl.panel, {"n_genes": 10, "covariates": "donor"}, 3),
+    ],
+)
+def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path, monkeypatch):
     data, sizes, lines = in_store(counts, tmp_path / "a.zarr"), [], files._SparseFile._lines
     monkeypatch.setattr(
         files._SparseFile, "_lines", lambda *a: sizes.append(a[2] - a[1]) or lines(*a)
     )
-    mb.tl.allboost(data, "cell_type", direction="both", noise_level=None)
+    tool(data, "cell_type", **options)
     assert max(sizes) < 450
-    assert sum(sizes) <= 5 * 900
+    assert sum(sizes) <= passes * 900
 
 
 def test_nan_is_named(adata):

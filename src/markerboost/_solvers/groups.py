@@ -22,7 +22,7 @@ def firsts(cells: Ints, labels: Ints, most: int) -> Ints:
     labels = labels[cells]
     sizes = np.bincount(labels)
     ranks = np.arange(len(cells)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return cells[by_label(labels)[ranks < most]]
+    return cells[by_label(labels).compress(ranks < most)]
 
 
 def renumbered(labels: Ints) -> tuple[Ints, Ints]:

@@ -10,7 +10,7 @@ from ..._matrix.kernels import Block, read_row, row_buffers
 from ..._types import Array, Floats, Ints
 from ..design import Design
 
-_TILE = 4096  # cells whose products are summed in single precision
+_TILE = 2048  # cells whose products are summed in single precision
 
 
 class Sample(NamedTuple):
@@ -43,20 +43,20 @@ class Sample(NamedTuple):
         gram, squares = np.zeros((len(genes),) * 2), np.zeros(means.shape)
         for first in range(0, len(cells), _TILE):
             own = slice(first, first + _TILE)
-            if slopes is None:
-                tile = np.zeros((len(cells[own]), len(genes)), np.float32)
-            else:
-                tile = self.design.covariates.columns[cells[own]] @ (slopes / spreads)
-                tile = tile.astype(np.float32)
-            rows = self.rows[cells[own]]
-            _residuals(self.values, rows, columns, labels[own], means, weights, tile, squares)
+            tile = _picked(self.values, self.rows[cells[own]], columns)
+            if slopes is not None:
+                tile -= self.design.covariates.columns[cells[own]] @ (slopes / spreads)
+            _centre(tile, labels[own], means, weights, squares)
             gram += tile.T @ tile
         return gram * np.outer(spreads, spreads), squares / sizes[:, None] * spreads**2
 
-    def projected(self, cells: Ints, genes: Ints, directions: Floats) -> Array:
-        """`directions @ (X - centres).T`."""
-        values = self.values.take(self.rows[cells], 0).take(self._columns(genes), 1)
-        return (directions * _units(self.design, genes)[1]).astype(np.float32) @ values.T
+    def projected(self, cells: Ints, genes: Ints, origin: Floats, directions: Floats) -> Array:
+        """`directions @ (X - origin).T`."""
+        centres, spreads = _units(self.design, genes)
+        values = _picked(self.values, self.rows[cells], self._columns(genes))
+        values = (directions * spreads).astype(np.float32) @ values.T
+        values += (directions @ (centres - origin)).astype(np.float32)[:, None]
+        return values
 
     def _columns(self, genes: Ints) -> Array:
         return self.genes.searchsorted(genes).astype(np.uint32)
@@ -87,17 +87,22 @@ def _fill(
 
 
 @njit(nogil=True, cache=True)
-def _residuals(
-    values: Array, rows: Ints, columns: Array, labels: Ints, means: Array, weights: Floats,
-    tile: Array, squares: Floats,
-) -> None:  # fmt: skip
-    """`tile` comes with what the covariates explain, and leaves with the weighted residuals."""
+def _picked(values: Array, rows: Ints, columns: Array) -> Array:
+    """`values[np.ix_(rows, columns)]`, several times faster."""
+    out = np.empty((len(rows), len(columns)), values.dtype)
     for i in range(len(rows)):
-        row, k = np.uint64(rows[i]), np.uint64(labels[i])
         for j in range(len(columns)):
-            tile[i, j] = values[row, columns[j]] - tile[i, j]
+            out[i, j] = values[np.uint64(rows[i]), columns[j]]
+    return out
+
+
+@njit(nogil=True, cache=True)
+def _centre(tile: Array, labels: Ints, means: Array, weights: Floats, squares: Floats) -> None:
+    """Turn values into weighted residuals, and add the plain residuals' squares by label."""
+    for i in range(len(labels)):
+        k = np.uint64(labels[i])
         weight = np.float32(weights[k])
-        for j in range(len(columns)):
+        for j in range(tile.shape[1]):
             residual = tile[i, j] - means[k, j]
             squares[k, j] += residual * residual
             tile[i, j] = residual * weight

@@ -18,7 +18,9 @@ from .block_sums import part_design, sums_per_block
 
 _TEST_CELLS = 10_000  # per fold
 _CELLS_AT_ONCE = 256
-_SERIAL = 2**15  # groups × genes below which drafts are mostly Python
+# Smaller steps are mostly Python, and threads would only queue: drafts of so many groups × genes,
+# and searches of so many sampled values × genes wanted.
+_SMALL_DRAFT, _SMALL_SEARCH = 2**15, 2**24
 
 
 class Panel(NamedTuple):
@@ -43,43 +45,47 @@ def panel_with_scores(
     """For labels that each occur in two folds or more."""
     whole, parts = sums_per_block(matrix, folds, labels, covariates)
     order, n_groups = matrix.draw_order(), len(brief.served)
+    train = sampled(order, labels)
 
     def prepare(fold: int) -> _Run:
         """Fold -1 trains on all cells."""
-        design, held = whole, folds[order] == fold
-        if fold >= 0:
-            cells = np.flatnonzero(folds != fold)
-            design = part_design(whole, [parts[k] for k in parts if k != fold], cells)
-        train, test = sampled(order[~held], labels), order[held][:_TEST_CELLS]
-        return _Run(draft_panel(design, brief), train, test)
+        if fold < 0:
+            return _Run(draft_panel(whole, brief), train, train[:0])
+        others = [parts[k] for k in parts if k != fold]
+        draft = draft_panel(part_design(whole, others, np.flatnonzero(folds != fold)), brief)
+        test = order.compress(folds[order] == fold)[:_TEST_CELLS]
+        return _Run(draft, train.compress(folds[train] != fold), test)
 
-    n_jobs = matrix.n_jobs if whole.stats.sums.size > _SERIAL else 1
+    n_jobs = matrix.n_jobs if whole.stats.sums.size > _SMALL_DRAFT else 1
     runs = list(map_threads(prepare, [-1, *parts], n_jobs))
     sample = Sample.read(
         whole,
-        np.concatenate([cells for run in runs for cells in run[1:]]),
+        np.concatenate([train, *(run.test for run in runs)]),
         np.concatenate([run.draft.pool for run in runs]),
     )
 
     def finish(run: _Run) -> Any:
         """The panel on all cells, or the tallies of a fold."""
-        draft, train, test = run
-        genes, places, groups, covariance = choose(draft, sample, train, brief)
+        draft, cells, test = run
+        genes, places, groups, covariance = choose(draft, sample, cells, brief)
         if run is runs[0]:
             return genes, *describe(groups, places)
-        means, sizes = draft.means[:, places], np.bincount(labels[train])
+        means, sizes = draft.means[:, places], np.bincount(labels[cells])
         if draft.slopes is not None:
             # New cells are labelled without their covariates.
-            covariance, _ = sample.scatter(train, genes, means)
+            covariance, _ = sample.scatter(cells, genes, means)
         calls = discriminant_calls(sample, test, genes, means, covariance, sizes)
-        return _tallies(calls, labels[test], brief.n_genes, n_groups)
+        # Where a fold has too few usable genes, its last calls hold for the larger sizes.
+        return _tally(calls, labels[test], n_groups).take(np.arange(brief.n_genes), 1, mode="clip")
 
-    found, *tallies = progress(map_threads(finish, runs, matrix.n_jobs), len(runs), "Panel")
-    right, claimed, true = np.sum(tallies, axis=0)
+    n_jobs = matrix.n_jobs if sample.values.size * brief.n_genes > _SMALL_SEARCH else 1
+    found, *tallies = progress(map_threads(finish, runs, n_jobs), len(runs), "Panel")
+    wrong, right = np.sum(tallies, axis=0)
+    true = np.bincount(labels[np.concatenate([run.test for run in runs])], minlength=n_groups)
     genes, gains, weights = found
     return Panel(
         genes, gains, weights, runs[0].draft.neighbours.max(axis=1) < 0, whole.stats,
-        right.sum(axis=1) / true.sum(axis=1).clip(1), 2 * right / (claimed + true).clip(1),
+        right.sum(axis=1) / true.sum(), 2 * right / (wrong + right + true).clip(1),
     )  # fmt: skip
 
 
@@ -92,22 +98,21 @@ def discriminant_calls(
     )
     # Whitening by a triangular factor treats every prefix of the genes as it would alone.
     whitening = np.linalg.inv(np.linalg.cholesky(covariance))
-    means = whitening @ (means - sample.design.centres[genes]).T
-    values = sample.projected(cells, genes, whitening)
-    return _nearest(values, means.astype(np.float32), 0.5 * np.log(sizes))
+    centre = means.mean(axis=0)
+    values = sample.projected(cells, genes, centre, whitening)
+    means = (whitening @ (means - centre).T).astype(np.float32)
+    return _nearest(values, means, 0.5 * np.log(sizes))
 
 
 @njit(nogil=True, cache=True)
-def _tallies(calls: Array, labels: Ints, n_sizes: int, n_groups: int) -> Ints:
-    """Sizes × groups counts of right, claimed and true cells. The last calls hold for the rest."""
-    tallies = np.zeros((3, n_sizes, n_groups), np.int64)
-    for size in range(n_sizes if len(calls) else 0):
-        own = calls[min(size, len(calls) - 1)]
-        for i in range(len(labels)):
-            tallies[0, size, labels[i]] += own[i] == labels[i]
-            tallies[1, size, own[i]] += 1
-            tallies[2, size, labels[i]] += 1
-    return tallies
+def _tally(calls: Array, labels: Ints, n_groups: int) -> Ints:
+    """Sizes × groups counts of wrong calls, and of right ones."""
+    counts = np.zeros((2, max(len(calls), 1), n_groups), np.int64)
+    for i in range(len(labels)):
+        for size in range(len(calls)):
+            call = calls[size, i]
+            counts[np.uint64(call == labels[i]), size, np.uint64(call)] += 1
+    return counts
 
 
 @njit(nogil=True, cache=True)

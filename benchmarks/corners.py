@@ -23,6 +23,7 @@ from .stopwatch import Timing, apart, within
 LIMIT = 12  # seconds for any call
 # A slow peer is stopped once it has taken this many seconds, and this many times our time.
 PATIENCE, _LEAD = 1, 1.5
+_CLOSE = 1.4
 
 
 def measure(case, names, limit, patience):
@@ -60,7 +61,7 @@ def measure(case, names, limit, patience):
         ours[name] = mine = clock(call.prepare, limit)
         if mine.finished and not case.shape.view:
             stored.add(name)
-        best = None
+        best, rival = None, None
         for peer in call.peers:
             if peer not in theirs:
                 allowed = max(patience, _LEAD * mine.seconds) if peer.slow else limit
@@ -68,9 +69,21 @@ def measure(case, names, limit, patience):
                     allowed = max(patience, best.seconds)
                 theirs[peer] = clock(peer.prepare, min(allowed, limit), peer.slow)
             best = min(filter(None, [best, theirs[peer]]), key=lambda t: (t.error, t.stopped, t))
+            rival = peer if best is theirs[peer] else rival
+        if best and mine.finished and best.finished and close(mine.seconds, best.seconds):
+            # The machine's speed drifts, so a close race is run twice more, turn about.
+            more = [
+                (clock(call.prepare, limit), clock(rival.prepare, limit, rival.slow))
+                for _ in range(2)
+            ]
+            mine, best = (sorted(own)[1] for own in zip((mine, best), *more, strict=True))
         elapsed = f"[{time.perf_counter() - start:3.0f} s]"
         print(elapsed, f"{case.shape.title}, {name}:", cell(mine, best), file=sys.stderr)
         yield name, (mine, best)
+
+
+def close(a, b):
+    return max(a, b) < _CLOSE * min(a, b)
 
 
 def cell(mine=None, best=None):

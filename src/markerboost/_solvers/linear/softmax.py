@@ -27,7 +27,7 @@ from .sweep import Columns, Runs, fill_margins, fill_slopes
 
 # Per unit of weight and of the genes' mean variance. Held-out confidence then matches accuracy.
 _RIDGE = 0.007
-_TOLERANCE = 2e-3  # of the largest slope that a weight could have
+_TOLERANCE = 1e-3  # of the largest slope that a weight could have
 # Beyond this many groups and weights, each group has weights for only some of the genes.
 _MANY_GROUPS, _MANY_WEIGHTS, _FEWEST_GENES = 64, 2**14, 16
 # The variance of a group's indicator at the optimum, roughly, as a share of that at the start.

@@ -11,7 +11,7 @@ from ..._matrix.threads import progress
 from ..._types import Bools, Floats
 from .layout import Layout
 from .objectives import Loss
-from .sweep import fill_margins, fill_slopes, sweep
+from .sweep import Rule, fill_margins, fill_slopes, published_sweep, sweep
 
 # The extrapolation looks back on this many rounds, or as many as hold this many parameters.
 _MEMORY, _MEMORY_VALUES = 20, 2**23
@@ -33,6 +33,12 @@ def warn_unconverged(detail: str) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
+def _charge(weights: Floats, l1: Floats | float, l2: Floats | float) -> float:
+    """The elastic net's penalty."""
+    sizes = np.abs(weights)
+    return float(sizes @ (l1 + 0.5 * l2 * sizes))
+
+
 class Penalty(NamedTuple):
     """Per parameter of a `Descent`. An infinite `l1` holds a weight at zero."""
 
@@ -41,9 +47,8 @@ class Penalty(NamedTuple):
     signs: Floats  # that a weight may have; 0 for both
 
     def value(self, weights: Floats) -> float:
-        used = np.flatnonzero(weights)
-        size = np.abs(weights[used])
-        return float(size @ (self.l1[used] + 0.5 * self.l2[used] * size))
+        used = np.flatnonzero(weights != 0)
+        return _charge(weights[used], self.l1[used], self.l2[used])
 
     def pulls(self, slopes: Floats) -> Floats:
         """How hard the loss pulls on a weight at zero, in a direction that it may take."""
@@ -80,16 +85,18 @@ class Descent:
         self, l1: Floats | float, l2: Floats | float, signs: Floats | float = 0.0
     ) -> Penalty:
         """From values for the weights; biases are left free."""
-        weight = self.layout.features >= 0
+        weight = self.layout.is_weight
         return Penalty(np.where(self.layout.real, l1 * weight, np.inf), l2 * weight, signs * weight)
 
-    def run_published(self, penalty: Penalty, n_rounds: int, eta: float, floor: float) -> Floats:
+    def run_published(self, rule: Rule, n_rounds: int) -> Floats:
         """The rounds as XGBoost runs them, from zero."""
-        weights = np.zeros(len(self.slopes))
-        start = self._evaluate(weights, penalty, published=True)
+        layout, derivatives = self.layout, [self.gradient, self._curvature]
+        weights, busy = np.zeros(len(layout.real)), np.zeros(len(layout.real), bool)
+        start = self._evaluate(weights, 0.0, published=True)
         for _ in progress(range(n_rounds), n_rounds, "Rounds"):
-            weights = self._round(weights, self.layout.real, penalty, eta, floor, False, 1)
-            self.history.append(self._evaluate(weights, penalty, published=True))
+            layout.apply(published_sweep, layout.real, derivatives, [weights, busy], rule)
+            charge = _charge(weights[(weights != 0) & layout.is_weight], rule.l1, rule.l2)
+            self.history.append(self._evaluate(weights, charge, published=True))
             if not np.isfinite(self.history[-1]):
                 break
         # The loss may wobble, but not give up a tenth of what it had gained.
@@ -116,7 +123,7 @@ class Descent:
         n_sweeps = 1 if exclusive else 2
         mixer = _Mixer(self.layout, penalty, means, spreads, exclusive)
         watched = (weights != 0) | (penalty.pulls(self.slopes) >= _WATCHED * penalty.l1)
-        value = self._evaluate(weights, penalty)
+        value = self._evaluate(weights, penalty.value(weights))
         for done in progress(count(), None, "Rounds"):
             misses = self._violations(weights, penalty, watched)
             if (misses <= tolerances)[watched].all():
@@ -127,13 +134,13 @@ class Descent:
             if done >= max_rounds:
                 break
             moving = (weights != 0) | (misses > 0)
-            goal = self._round(weights, moving, penalty, 1.0, 0.0, True, n_sweeps)
+            goal = self._round(weights, moving, penalty, n_sweeps)
             watched |= goal != 0
             for trial in mixer.trials(weights, goal):
-                if self._evaluate(trial, penalty) <= value * (1 + 1e-14):
+                if self._evaluate(trial, penalty.value(trial)) <= value * (1 + 1e-14):
                     break
             else:
-                self._evaluate(weights, penalty)
+                self._evaluate(weights, penalty.value(weights))
                 break
             weights, value = trial, self.value
             self.history.append(value)
@@ -146,18 +153,18 @@ class Descent:
             self.layout.apply(fill_slopes, among, [self.gradient], [among, self.slopes])
         return penalty.violations(weights, self.slopes)
 
-    def _evaluate(self, weights: Floats, penalty: Penalty, published: bool = False) -> float:
-        """The penalised loss. Leaves the derivatives at `weights` for the next round."""
+    def _evaluate(self, weights: Floats, charge: float, published: bool = False) -> float:
+        """The loss plus `charge`. Leaves the derivatives at `weights` for the next round."""
         self.layout.apply(fill_margins, weights != 0, [self._margins], [weights], fills=True)
         derivatives = self.gradient, self._curvature
         value = self.loss.differentiate(self._margins, *derivatives, published, self.layout.n_jobs)
-        self.value = value + penalty.value(weights)
+        self.value = value + charge
         return self.value
 
-    def _round(self, weights: Floats, moving: Bools, penalty: Penalty, *rule: float) -> Floats:
-        """`rule` has the last arguments of `sweep`. The gradient is used up."""
+    def _round(self, weights: Floats, moving: Bools, penalty: Penalty, n_sweeps: int) -> Floats:
+        """The gradient is used up."""
         weights, derivatives = weights.copy(), [self.gradient, self._curvature]
-        self.layout.apply(sweep, moving, derivatives, [weights, moving, *penalty], *rule)
+        self.layout.apply(sweep, moving, derivatives, [weights, moving, *penalty], n_sweeps)
         return weights
 
 

@@ -11,6 +11,7 @@ from ..design import Design
 from .descent import Descent, Penalty
 from .layout import Layout
 from .objectives import Loss
+from .sweep import Rule
 
 # Genes that an output may gain from one check, unless it has more than that already.
 _FIRST_GENES = 24
@@ -30,12 +31,11 @@ def published_rounds(
 ) -> Fit:  # fmt: skip
     n_outputs, n_genes = len(loss.y), matrix.shape[1]
     counts = matrix.moments(np.zeros(matrix.shape[0], np.int64), 1).counts[0]
-    layout = Layout(matrix.to_csc(counts), np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
+    columns = matrix.to_csc(counts, _exact_type(matrix))
+    layout = Layout(columns, np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
     descent = Descent(loss, layout)
     # The published floor on the curvature is for weights that do not sum to 1.
-    found = descent.run_published(
-        descent.penalty(alpha, reg_lambda), n_rounds, eta, 1e-5 / total_weight
-    )
+    found = descent.run_published(Rule(alpha, reg_lambda, eta, 1e-5 / total_weight), n_rounds)
     table = np.zeros((n_outputs, n_genes + 1))
     layout.unpack(found, table)
     return Fit(table[:, :-1], table[:, -1], descent.history, np.nan)
@@ -60,7 +60,7 @@ def optimum(
         new = np.setdiff1d(np.flatnonzero(mask.any(axis=0)), held, assume_unique=True)
         if len(new):
             new = design.by_spread(new)
-            more = design.to_csc(new)
+            more = design.to_csc(new, _exact_type(matrix))
             columns = sparse.hstack([columns, more], format="csc") if len(held) else more
             held = np.append(held, new)
         layout, places = Layout(columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
@@ -97,6 +97,13 @@ def optimum(
     if loss.objective.exclusive:
         bias -= bias.mean()
     return Fit(weights, bias, history or [descent.value], worst)
+
+
+def _exact_type(matrix: Matrix) -> type:
+    """Single precision where that loses nothing: the columns are most of the memory."""
+    stored, as_stored = matrix.source.values, matrix.scales is None and matrix.offsets is None
+    exact = as_stored and stored is not None and np.can_cast(stored.dtype, np.float32)
+    return np.float32 if exact else np.float64
 
 
 def _tolerances(design: Design, loss: Loss, alpha: float, tol: float) -> Floats:

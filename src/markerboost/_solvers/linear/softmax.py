@@ -16,14 +16,13 @@ from scipy.linalg import solve_triangular
 from ..._matrix import Matrix
 from ..._matrix.blocks import bounds
 from ..._matrix.lanes import LANES, aligned_zeros, fma, get, padded, put
-from ..._matrix.memory import unsigned
 from ..._matrix.parts import at_hand
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..design import Design
 from ..groups import renumbered, thinned
 from .lbfgs import minimise
-from .sweep import Columns, Runs, fill_margins, fill_slopes
+from .sweep import Columns, Runs, fill_margins, fill_slopes, take_columns
 
 # Per unit of weight and of the genes' mean variance. Held-out confidence then matches accuracy.
 _RIDGE = 0.007
@@ -130,7 +129,7 @@ def _loss(
     height = max(_TILE_MARGINS // padded(len(priors)), _FEWEST_CELLS)
     tiles = [tile for own in design.matrix.map_csr(partial(_cut, height)) for tile in own]
     firsts = bounds([tile.shape[0] for tile in tiles]).tolist()
-    parts = [(_columns(tile), slice(*firsts[t : t + 2])) for t, tile in enumerate(tiles)]
+    parts = [(take_columns(tile), slice(*firsts[t : t + 2])) for t, tile in enumerate(tiles)]
     shares = (priors / design.stats.sizes)[design.labels]
     centres = np.append(design.centres, 0.0)[model.genes]
     n_jobs = design.matrix.n_jobs if design.counts.sum() * len(priors) > _SERIAL else 1
@@ -169,7 +168,7 @@ def _preconditioner(
     diagonal = 0.5 + ridge * n_groups / _DOUBT / spreads**2
     inner = np.linalg.cholesky(np.eye(n_groups) + gaps / diagonal @ gaps.T)
     directions = solve_triangular(inner, gaps / (diagonal * spreads), lower=True)
-    columns = _columns(sparse.csc_array(directions))
+    columns = take_columns(sparse.csc_array(directions))
     inverses = np.append(1 / (diagonal * spreads**2), 1.0)[model.genes]
 
     def precondition(slopes: Floats) -> Floats:
@@ -187,11 +186,6 @@ def _cut(height: int, rows: Any) -> list[Any]:
         arrays = rows.data[ends[0] : ends[-1]], rows.indices[ends[0] : ends[-1]], ends - ends[0]
         tiles.append(sparse.csr_array(arrays, (len(ends) - 1, rows.shape[1])).tocsc())
     return tiles
-
-
-def _columns(matrix: Any) -> Columns:
-    starts, slots = matrix.indptr.astype(np.int64), np.full(matrix.shape[1], -1)
-    return Columns(matrix.data, unsigned(matrix.indices), starts, np.empty((0, 0)), slots)
 
 
 @njit(nogil=True, cache=True, fastmath={"nnan"})

@@ -4,18 +4,33 @@ Within a round the outputs do not touch each other, so each lane takes the steps
 alone. A run is one output, or `LANES` of them. Arrays over cells are runs × cells for the first
 kind and 1 × cells × `LANES` for the second. Arrays over parameters have a row for each entry of
 `Runs.features`, and a column for each lane.
+
+Where the order allows, many columns are read for one tile of cells before the next tile, so that
+the arrays over cells stay in cache however many cells there are.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from ..._matrix.lanes import fma, get, put, times
+from ..._matrix.lanes import LANES, fma, get, put, times
+from ..._matrix.memory import unsigned
 from ..._types import Array, Bools, Floats, Ints
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")
-_helper = njit(nogil=True, cache=True, _nrt=False, fastmath={"reassoc", "contract"})
+_helper = njit(
+    nogil=True,
+    cache=True,
+    error_model="numpy",
+    _nrt=False,
+    forceinline=True,
+    fastmath={"reassoc", "contract"},
+)
+
+_TILE = 4096  # cells
+_BATCH = 32  # the most columns that the published rounds read for one tile
 
 
 class Columns(NamedTuple):
@@ -23,7 +38,7 @@ class Columns(NamedTuple):
 
     values: Floats
     rows: Array
-    starts: Ints
+    starts: Ints  # columns × (the start of each tile, then the end)
     dense: Floats
     slots: Ints  # per column: its row in `dense`, or -1
 
@@ -33,9 +48,49 @@ class Runs(NamedTuple):
     bounds: Ints
 
 
+def take_columns(matrix: Any, written_out: Sequence[int] | Ints = ()) -> Columns:
+    """From a CSC matrix whose rows are in order, but for zeros in row 0 that pad a column."""
+    n_cells, n_columns = matrix.shape
+    slots = np.full(n_columns, -1)
+    slots[np.array(written_out, int)] = np.arange(len(written_out))
+    columns = Columns(
+        matrix.data, unsigned(matrix.indices), np.empty((n_columns, -(-n_cells // _TILE) + 1), int),
+        np.zeros((len(written_out), n_cells)), slots,
+    )  # fmt: skip
+    _fill_columns(columns, matrix.indptr.astype(np.int64))
+    return columns
+
+
 @_helper
-def _span(columns: Columns, j: int) -> range:
-    return range(np.uint64(columns.starts[j]), np.uint64(columns.starts[j + 1]))
+def _fill_columns(columns: Columns, indptr: Ints) -> None:
+    for j, slot in enumerate(columns.slots):
+        k, end = indptr[j], indptr[j + 1]
+        for tile in _tiles(columns):
+            while k + 64 < end and 0 < columns.rows[k + 64] < tile * _TILE:
+                k += 64
+            while k < end and columns.rows[k] < tile * _TILE:
+                k += 1
+            columns.starts[j, tile] = k
+        columns.starts[j, -1] = end
+        if slot >= 0:
+            for k in range(indptr[j], end):
+                columns.dense[slot, columns.rows[k]] += columns.values[k]
+
+
+@_helper
+def _tiles(columns: Columns) -> range:
+    return range(columns.starts.shape[1] - 1)
+
+
+@_helper
+def _span(columns: Columns, j: int, tile: int) -> range:
+    return range(np.uint64(columns.starts[j, tile]), np.uint64(columns.starts[j, tile + 1]))
+
+
+@_helper
+def _cells(columns: Columns, tile: int) -> range:
+    end = min((tile + 1) * _TILE, columns.dense.shape[1])
+    return range(np.uint64(tile * _TILE), np.uint64(end))
 
 
 @_helper
@@ -46,141 +101,271 @@ def _total(g: Floats, total: Any) -> Any:
 
 
 @_helper
-def _product(columns: Columns, j: int, g: Floats, zero: Any) -> Any:
-    """Σgx."""
-    gx = odd = zero
+def _product(columns: Columns, j: int, tile: int, g: Floats, gx: Any) -> Any:
+    """Add Σgx."""
     if g.ndim == 1 and columns.slots[j] >= 0:
         x = columns.dense[columns.slots[j]]
-        for i in range(len(x)):
+        for i in _cells(columns, tile):
             gx += x[i] * g[i]
         return gx
     # Two sums in turn, so that an addition need not wait for the last.
-    for k in _span(columns, j):
-        gx, odd = odd, fma(columns.values[k], get(g, columns.rows[k]), gx)
-    return fma(1.0, gx, odd)
+    other = fma(-1.0, gx, gx)
+    for k in _span(columns, j, tile):
+        gx, other = other, fma(columns.values[k], get(g, columns.rows[k]), gx)
+    return fma(1.0, gx, other)
 
 
 @_helper
-def _products(columns: Columns, j: int, g: Floats, h: Floats, out: Floats) -> None:
-    """Σgx, Σhx and Σhx² into rows 1 to 3 of `out`, whose row 0 holds zeros."""
-    gx = hx = hxx = get(out, 0)
+def _products(columns: Columns, j: int, tile: int, g: Floats, h: Floats, sums: Floats) -> None:
+    """Add Σgx, Σhx and Σhx² to the first three rows of `sums`."""
+    gx, hx, hxx = get(sums, 0), get(sums, 1), get(sums, 2)
     if g.ndim == 1 and columns.slots[j] >= 0:
         x = columns.dense[columns.slots[j]]
-        for i in range(len(x)):
+        for i in _cells(columns, tile):
             gx, hx, hxx = gx + x[i] * g[i], hx + x[i] * h[i], hxx + x[i] * h[i] * x[i]
     else:
-        for k in _span(columns, j):
+        a = b = c = fma(-1.0, gx, gx)
+        for k in _span(columns, j, tile):
             v, i = np.float64(columns.values[k]), columns.rows[k]
-            gx, hx, hxx = fma(v, get(g, i), gx), fma(v, get(h, i), hx), fma(v * v, get(h, i), hxx)
-    put(out, 1, gx)
-    put(out, 2, hx)
-    put(out, 3, hxx)
+            gx, a = a, fma(v, get(g, i), gx)
+            hx, b = b, fma(v, get(h, i), hx)
+            hxx, c = c, fma(v * v, get(h, i), hxx)
+        gx, hx, hxx = fma(1.0, gx, a), fma(1.0, hx, b), fma(1.0, hxx, c)
+    put(sums, 0, gx)
+    put(sums, 1, hx)
+    put(sums, 2, hxx)
 
 
 @_helper
-def _add(columns: Columns, j: int, step: Any, h: Floats | None, out: Floats) -> None:
+def _add(columns: Columns, j: int, tile: int, step: Any, h: Floats | None, out: Floats) -> None:
     """`out += step * x`, times `h` if there is one."""
     if out.ndim == 1 and columns.slots[j] >= 0:
         x = columns.dense[columns.slots[j]]
-        for i in range(len(x)):
+        for i in _cells(columns, tile):
             out[i] += x[i] * (step if h is None else step * h[i])
         return
-    for k in _span(columns, j):
+    for k in _span(columns, j, tile):
         row = columns.rows[k]
         factor = step if h is None else times(step, get(h, row))
         put(out, row, fma(columns.values[k], factor, get(out, row)))
 
 
 @_helper
-def _any(row: Array) -> bool:
+def _move(columns: Columns, j: int, step: Any, h: Floats, g: Floats) -> None:
+    """Bring the gradient up to date. The last tiles are still in cache, so they come first."""
+    for tile in range(len(_tiles(columns)) - 1, -1, -1):
+        _add(columns, j, tile, step, h, g)
+
+
+@_helper
+def _lanes(per_cell: Floats) -> range:
+    """A constant to the compiler, so that short columns do not pay for loops over lanes."""
+    return range(LANES if per_cell.ndim > 1 else 1)
+
+
+@_helper
+def _any(row: Array, lanes: range) -> bool:
     found = False
-    for value in row:
-        found |= value != 0
+    for lane in lanes:
+        found |= row[lane] != 0
     return found
 
 
-@_kernel
-def write_out(columns: Columns) -> None:
-    """Fill `dense`, from zeros."""
-    for j, slot in enumerate(columns.slots):
-        if slot >= 0:
-            for k in _span(columns, j):
-                columns.dense[slot, columns.rows[k]] += columns.values[k]
+@_helper
+def _clear(table: Floats, rows: range, lanes: range) -> None:
+    for row in rows:
+        for lane in lanes:
+            table[row, lane] = 0.0
 
 
-@_kernel
+@_helper
+def _goal(pull: float, bend: float, l1: float, l2: float) -> float:
+    """The minimum of `(bend + l2) * w² / 2 - pull * w + l1 * |w|`."""
+    return np.copysign(abs(pull) - l1, pull) / (bend + l2) if abs(pull) > l1 else 0.0
+
+
+@_helper
 def fill_margins(columns: Columns, runs: Runs, out: Floats, weights: Floats) -> None:
     """`out = bias + X @ weights`."""
-    rows = weights if out.ndim > 2 else weights.reshape(-1)
+    rows = weights if out.ndim > 2 else weights[:, 0]
     for run in range(len(out)):
-        own, first = out[run], runs.bounds[run]
-        bias = get(rows, first)
+        own, first, lanes = out[run], runs.bounds[run], _lanes(out[run])
         for i in range(len(own)):
-            put(own, i, bias)
-        for f in range(first + 1, runs.bounds[run + 1]):
-            if _any(weights[f]):
-                _add(columns, runs.features[f], get(rows, f), None, own)
+            put(own, i, get(rows, first))
+        for tile in _tiles(columns):
+            for f in range(first + 1, runs.bounds[run + 1]):
+                if _any(weights[f], lanes):
+                    _add(columns, runs.features[f], tile, get(rows, f), None, own)
 
 
-@_kernel
+@_helper
 def fill_slopes(columns: Columns, runs: Runs, g: Floats, wanted: Bools, slopes: Floats) -> None:
     """`slopes = X'g`, at least where `wanted`."""
-    rows = slopes if g.ndim > 2 else slopes.reshape(-1)
+    rows = slopes if g.ndim > 2 else slopes[:, 0]
     for run in range(len(g)):
-        own = g[run]
-        for f in range(runs.bounds[run], runs.bounds[run + 1]):
-            if _any(wanted[f]):
-                for lane in range(slopes.shape[1]):
-                    slopes[f, lane] = 0.0
-                j, zero = runs.features[f], get(rows, f)
-                put(rows, f, _total(own, zero) if j < 0 else _product(columns, j, own, zero))
+        own, first, lanes = g[run], runs.bounds[run], _lanes(g[run])
+        if _any(wanted[first], lanes):
+            slopes[first] = 0.0
+            put(rows, first, _total(own, get(rows, first)))
+        for tile in _tiles(columns):
+            for f in range(first + 1, runs.bounds[run + 1]):
+                if _any(wanted[f], lanes):
+                    if tile == 0:
+                        _clear(slopes, range(f, f + 1), lanes)
+                    put(rows, f, _product(columns, runs.features[f], tile, own, get(rows, f)))
 
 
 @_kernel
 def sweep(
     columns: Columns, runs: Runs, gradients: Floats, curvatures: Floats,
-    weights: Floats, wanted: Bools, l1: Floats, l2: Floats, signs: Floats,
-    eta: float, floor: float, centre: bool, n_sweeps: int,
+    weights: Floats, wanted: Bools, l1: Floats, l2: Floats, signs: Floats, n_sweeps: int,
 ) -> None:  # fmt: skip
     """Move `weights` towards the minimum of the quadratic with these derivatives per cell.
 
-    The first sweep visits the `wanted` weights, and later ones those that are not zero. A feature
-    with curvature below `floor` is not moved. With `centre`, the bias follows each step, as if the
-    feature had mean 0 under the curvatures. `gradients` is changed.
+    The first sweep visits the `wanted` weights, and later ones those that are not zero. The bias
+    follows each step, as if the feature had mean 0 under the curvatures. `gradients` is changed.
     """
-    width = weights.shape[1]
-    # Its rows: zeros, Σgx, Σhx, Σhx², and the step.
-    sums = np.zeros((5, width))
-    rows = sums if gradients.ndim > 2 else sums.reshape(-1)
-    # The gradient is `g + shift * h`: moving the bias then costs nothing per cell.
-    mass, shift = np.zeros(width), np.zeros(width)
     for run in range(len(gradients)):
-        g, h, first = gradients[run], curvatures[run], runs.bounds[run]
-        put(rows, 1, _total(g, get(rows, 0)))
-        put(rows, 2, _total(h, get(rows, 0)))
-        for lane in range(width):
-            mass[lane] = sums[2, lane]
-            shift[lane] = -eta * sums[1, lane] / mass[lane] if mass[lane] > 0 else 0.0
+        own, table = slice(runs.bounds[run], runs.bounds[run + 1]), np.zeros((6, weights.shape[1]))
+        _sweep(
+            columns, runs.features[own], gradients[run], curvatures[run],
+            weights[own], wanted[own], l1[own], l2[own], signs[own], n_sweeps, table,
+        )  # fmt: skip
 
-        for turn in range(n_sweeps):
-            for f in range(first + 1, runs.bounds[run + 1]):
-                if not (_any(weights[f]) if turn else _any(wanted[f])):
-                    continue
-                _products(columns, runs.features[f], g, h, rows)
-                for lane in range(width):
-                    slope, bend = sums[1, lane] + shift[lane] * sums[2, lane], sums[3, lane]
-                    sums[4, lane] = 0.0
-                    if bend < floor or not mass[lane] > 0:
-                        continue
-                    mean = sums[2, lane] / mass[lane] if centre else 0.0
-                    bend = max(bend - mean * sums[2, lane], 1e-12 * bend)
-                    pull = weights[f, lane] * bend - slope
-                    excess = max(abs(pull) - l1[f, lane], 0.0) * (pull * signs[f, lane] >= 0)
-                    goal = np.sign(pull) * excess / (bend + l2[f, lane]) if excess > 0 else 0.0
-                    step = sums[4, lane] = eta * (goal - weights[f, lane])
-                    weights[f, lane] += step
-                    shift[lane] -= step * mean
-                if _any(sums[4]):
-                    _add(columns, runs.features[f], get(rows, 4), h, g)
-        for lane in range(width):
-            weights[first, lane] += shift[lane]
+
+@_helper
+def _sweep(
+    columns: Columns, features: Ints, g: Floats, h: Floats, weights: Floats, wanted: Bools,
+    l1: Floats, l2: Floats, signs: Floats, n_sweeps: int, table: Floats,
+) -> None:  # fmt: skip
+    rows, lanes = table if g.ndim > 1 else table[:, 0], _lanes(g)
+    # The gradient is `g + shift * h`: moving the bias then costs nothing per cell.
+    gx, hx, hxx, steps, mass, shift = table[0], table[1], table[2], table[3], table[4], table[5]
+    put(rows, 0, _total(g, get(rows, 0)))
+    put(rows, 4, _total(h, get(rows, 4)))
+    for lane in lanes:
+        shift[lane] = -gx[lane] / mass[lane] if mass[lane] > 0 else 0.0
+
+    for turn in range(n_sweeps):
+        for f in range(1, len(features)):
+            if not (_any(weights[f], lanes) if turn else _any(wanted[f], lanes)):
+                continue
+            _clear(table, range(4), lanes)
+            for tile in _tiles(columns):
+                _products(columns, features[f], tile, g, h, rows)
+            for lane in lanes:
+                if mass[lane] > 0:
+                    mean = hx[lane] / mass[lane]
+                    bend = max(hxx[lane] - mean * hx[lane], 1e-12 * hxx[lane])
+                    pull = weights[f, lane] * bend - gx[lane] - shift[lane] * hx[lane]
+                    pull *= pull * signs[f, lane] >= 0
+                    steps[lane] = _goal(pull, bend, l1[f, lane], l2[f, lane]) - weights[f, lane]
+                    weights[f, lane] += steps[lane]
+                    shift[lane] -= steps[lane] * mean
+            if _any(steps, lanes):
+                _move(columns, features[f], get(rows, 3), h, g)
+    for lane in lanes:
+        weights[0, lane] += shift[lane]
+
+
+class Rule(NamedTuple):
+    """Of the published rounds."""
+
+    l1: float
+    l2: float
+    eta: float
+    floor: float  # a feature with less curvature is not moved
+
+
+@_kernel
+def published_sweep(
+    columns: Columns, runs: Runs, gradients: Floats, curvatures: Floats,
+    weights: Floats, busy: Bools, rule: Rule,
+) -> None:  # fmt: skip
+    """One round as published: the bias, then each feature in turn. `gradients` is changed.
+
+    Each step needs the gradient after the last, which would mean a pass over all cells for each
+    column. But the goal of most weights is zero, so their steps are known beforehand. Columns are
+    taken in batches on that guess, tile by tile, and from a wrong guess on the batch is undone.
+    `busy` marks the columns for which the guess last failed; each of them ends a batch.
+    """
+    for run in range(len(gradients)):
+        own = slice(runs.bounds[run], runs.bounds[run + 1])
+        _published_sweep(
+            columns, runs.features[own], gradients[run], curvatures[run],
+            weights[own], busy[own, 0], rule, np.zeros((_BATCH, 4, weights.shape[1])),
+        )  # fmt: skip
+
+
+@_helper
+def _published_sweep(
+    columns: Columns, features: Ints, g: Floats, h: Floats, weights: Floats, busy: Bools,
+    rule: Rule, tables: Floats,
+) -> None:  # fmt: skip
+    """`tables` has for each column of a batch: Σgx, Σhx, Σhx² and the step."""
+    rows, lanes = tables if g.ndim > 1 else tables[:, :, 0], _lanes(g)
+    put(rows[0], 0, _total(g, get(rows[0], 0)))
+    put(rows[0], 1, _total(h, get(rows[0], 1)))
+    for lane in lanes:
+        tables[0, 3, lane] = rule.eta * _goal(-tables[0, 0, lane], tables[0, 1, lane], 0.0, 0.0)
+        weights[0, lane] += tables[0, 3, lane]
+    for i in range(len(g)):
+        put(g, i, fma(1.0, times(get(rows[0], 3), get(h, i)), get(g, i)))
+
+    first, room = 1, 1
+    while first < len(features):
+        size = 1
+        while size < min(room, len(features) - first) and not busy[first + size - 1]:
+            size += 1
+        for b in range(size):
+            _clear(tables[b], range(4), lanes)
+            if not busy[first + b]:
+                for lane in lanes:
+                    tables[b, 3, lane] = -rule.eta * weights[first + b, lane]
+        for tile in _tiles(columns):
+            for b in range(size):
+                j, fading = features[first + b], _any(tables[b, 3], lanes)
+                if fading or busy[first + b]:
+                    _products(columns, j, tile, g, h, rows[b])
+                else:
+                    put(rows[b], 0, _product(columns, j, tile, g, get(rows[b], 0)))
+                if fading:
+                    _add(columns, j, tile, get(rows[b], 3), h, g)
+
+        room = min(2 * room, _BATCH)
+        for b in range(size):
+            f, table = first + b, tables[b]
+            if busy[f]:
+                _fill_steps(weights[f], table, rule, lanes)
+                _move(columns, features[f], get(rows[b], 3), h, g)
+            guessed, busy[f] = not busy[f], _is_busy(weights[f], table, rule, lanes)
+            if guessed and busy[f]:
+                for later in range(b, size):
+                    if _any(tables[later, 3], lanes):
+                        step = get(rows[later], 3)
+                        _move(columns, features[first + later], fma(-2.0, step, step), h, g)
+                size, room = b, b + 1
+                break
+            for lane in lanes:
+                weights[f, lane] += table[3, lane]
+        first += size
+
+
+@_helper
+def _is_busy(weights: Floats, table: Floats, rule: Rule, lanes: range) -> bool:
+    """Whether some weight does other than head for zero."""
+    found = False
+    for lane in lanes:
+        weight = weights[lane]
+        found |= abs(weight * table[2, lane] - table[0, lane]) > rule.l1
+        found |= (weight != 0) & (table[2, lane] < rule.floor)
+    return found
+
+
+@_helper
+def _fill_steps(weights: Floats, table: Floats, rule: Rule, lanes: range) -> None:
+    for lane in lanes:
+        weight, slope, bend = weights[lane], table[0, lane], table[2, lane]
+        if bend >= rule.floor:
+            goal = _goal(weight * bend - slope, bend, rule.l1, rule.l2)
+            table[3, lane] = rule.eta * (goal - weight)

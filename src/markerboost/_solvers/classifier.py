@@ -1,6 +1,7 @@
 """A softmax classifier on a few genes, and what it needs to cope with other data."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from numba import njit
 from scipy import sparse
 
 from .._matrix import Matrix
+from .._matrix.blocks import by_label
 from .._matrix.memory import unsigned
 from .._types import Array, Bools, Floats, Ints
-from .design import Design
-from .groups import variance_floor, within_groups
+from .groups import variance_floor
 from .linear.softmax import softmax_weights, thinned_design
+from .panel.sample import Sample
 
 _CELLS, _FEWEST_PER_GROUP = 30_000, 100
 _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them
@@ -53,9 +55,8 @@ class Classifier(NamedTuple):
 class Training(NamedTuple):
     """Some cells of each group, and what they say about the groups."""
 
-    design: Design
+    sample: Sample
     sizes: Ints  # of the whole groups
-    values: Floats
     means: Floats
     covariance: Floats  # within groups, shrunk
 
@@ -64,18 +65,25 @@ def describe_groups(matrix: Matrix, labels: Ints) -> Training:
     """For labels of which none is absent."""
     sizes = np.bincount(labels)
     design = thinned_design(matrix, labels, max(_CELLS // len(sizes), _FEWEST_PER_GROUP))
-    values = design.matrix.to_dense() + (design.means - design.centres)
-    means, covariance = within_groups(values, design.labels)
+    cells, genes = np.arange(design.n_cells), np.arange(matrix.shape[1])
+    sample, means = (
+        Sample.read(design, cells, genes),
+        design.stats.sums / design.stats.sizes[:, None],
+    )
+    covariance, _ = sample.scatter(cells, genes, means - (design.means - design.centres))
     covariance += np.diag(_SHRINKAGE * covariance.diagonal() + variance_floor(covariance, means))
-    return Training(design, sizes, values, means, covariance)
+    return Training(sample, sizes, means, covariance)
 
 
 def fit_classifier(training: Training) -> Classifier:
-    design, sizes, values, means, covariance = training
+    sample, sizes, means, covariance = training
+    design, genes = sample.design, np.arange(len(covariance))
     weights, bias = softmax_weights(design, sizes)
     directions, typical, spreads = _evidence(means, covariance)
-    evidence = [values[design.labels == k] @ directions[:, k] for k in range(len(sizes))]
-    tenth, median = np.array([np.quantile(own, [0.1, 0.5]) for own in evidence]).T
+    members = np.split(by_label(design.labels), design.stats.sizes.cumsum()[:-1])
+    evidence = map(sample.projected, members, repeat(genes), directions.T)
+    quantiles = np.array([np.quantile(own, [0.1, 0.5]) for own in evidence]).T
+    tenth, median = quantiles + design.means @ directions
     reach = (typical - median + _REACH * (median - tenth)) / np.where(spreads > 0, spreads, 1.0)
     return Classifier(weights, bias, means, covariance, np.maximum(reach, _LEAST_REACH))
 

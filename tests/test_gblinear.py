@@ -9,6 +9,9 @@ from scipy import sparse, special
 from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
 
 import markerboost as mb
+from markerboost._matrix import Matrix
+from markerboost._matrix.memory import in_memory
+from markerboost._solvers.linear.softmax import fit_softmax
 
 MEANS = {
     "reg:squarederror": lambda margins: margins,
@@ -73,6 +76,49 @@ def test_fixed_rounds_are_xgboosts(layout, objective, n_outputs, penalties, weig
     assert_allclose(np.vstack([model.bias, model.weights]), table, rtol=0, atol=1e-5)
     assert_allclose(model.predict(layout(x), base_margin=margins), booster.predict(data), atol=1e-4)
     assert len(model.loss) == 12
+
+
+@pytest.mark.parametrize("n_outputs", [1, 11])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_several_tiles_of_cells(n_outputs, dtype):
+    """Weights enter late and fade, so that batches of columns are undone at all places."""
+    x, y = factor_data(1, n=9000, p=150, k=n_outputs)
+    x[:, 1::2] *= np.random.default_rng(0).random((9000, 75)) < 0.1
+    x[:5000, 3] = x[4000:, 5] = x[:, 7] = 0
+    given = sparse.csr_matrix(x, dtype=dtype)
+    x, weights, residuals = given.toarray().astype(float), np.zeros((151, n_outputs)), y.copy()
+    for _ in range(6):
+        for j, column in enumerate([np.ones(9000), *x.T]):
+            bend = max((column**2).mean(), 1e-300)
+            pull = weights[j] * bend + column @ residuals / 9000
+            goal = np.sign(pull) * np.maximum(np.abs(pull) - 0.05 * (j > 0), 0) / bend
+            residuals -= np.outer(column, 0.5 * (goal - weights[j]))
+            weights[j] += 0.5 * (goal - weights[j])
+    model = mb.gblinear(given, y, alpha=0.05, num_round=6)
+    assert_allclose(np.vstack([model.bias, model.weights]), weights, rtol=0, atol=1e-11)
+    assert_optimal(mb.gblinear(given, y, alpha=0.05), x, y, 0.05)
+
+
+@pytest.mark.parametrize("n_groups", [2, 11, 150])
+def test_the_classifier_is_a_softmax_at_its_optimum(n_groups, monkeypatch):
+    monkeypatch.setattr("markerboost._solvers.linear.softmax._TOLERANCE", 1e-6)
+    monkeypatch.setattr("markerboost._solvers.linear.softmax._SERIAL", 0)
+    x, signal = factor_data(0, n=3000, p=120, k=n_groups)
+    x[:, 20], x[:, 21], x[:, 22] = 0, 0.3, x[:, 22] + 1e5
+    labels = np.r_[:n_groups, signal[n_groups:].argmax(axis=1)]
+    (weights, bias), threaded = (
+        fit_softmax(Matrix.whole(in_memory(x), n_jobs), labels, n_groups, 3000) for n_jobs in (1, 3)
+    )
+    assert_array_equal(threaded[0], weights)
+    assert not weights[20:22].any()
+    assert (weights != 0).sum(axis=0).tolist() == [109 if n_groups == 150 else 118] * n_groups
+
+    shares = np.bincount(labels)[labels, None] ** -0.5
+    residuals = special.softmax(x @ weights + bias, axis=1) - np.eye(n_groups)[labels]
+    residuals *= shares / shares.sum()
+    slopes = (x - x.mean(axis=0)).T @ residuals + 0.007 * x.std(axis=0).mean() ** 2 * weights
+    assert np.abs(slopes[weights != 0]).max() < 1e-5
+    assert np.abs(residuals.sum(axis=0)).max() < 1e-5
 
 
 def test_divergence_is_an_error():

@@ -1,7 +1,6 @@
 """A softmax classifier on a few genes, and what it needs to cope with other data."""
 
 from collections.abc import Callable
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +80,10 @@ def fit_classifier(training: Training) -> Classifier:
     weights, bias = softmax_weights(design, sizes)
     directions, typical, spreads = _evidence(means, covariance)
     members = np.split(by_label(design.labels), design.stats.sizes.cumsum()[:-1])
-    evidence = map(sample.projected, members, repeat(genes), directions.T)
+    evidence = (
+        sample.projected(cells, genes, design.centres, directions.T[k : k + 1])
+        for k, cells in enumerate(members)
+    )
     quantiles = np.array([np.quantile(own, [0.1, 0.5]) for own in evidence]).T
     tenth, median = quantiles + design.means @ directions
     reach = (typical - median + _REACH * (median - tenth)) / np.where(spreads > 0, spreads, 1.0)

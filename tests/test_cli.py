@@ -231,8 +231,7 @@ def test_names_stay_text(counts):
     assert {"MARCH1", "'@SUM(1)"} <= set(table("markers")["names"])
 
 
-def test_every_kind_of_value_is_written(monkeypatch):
-    monkeypatch.setattr(_write, "_CSV_VALUES", 1)
+def test_every_kind_of_value_is_written():
     columns = {
         "name": ["1", 'a,"é"\nb', None],
         "n": [1, 2, 3],
@@ -247,17 +246,17 @@ def test_every_kind_of_value_is_written(monkeypatch):
     _write.csv(frame, Path("table.csv"))
     assert Path("table.csv").read_text("utf-8") == (
         "name,n,x,flag,label,name\n1,1,,True,,\n"
-        f'"a,""é""\nb",2,{1 / 3},False,\'=A1,\n,3,-inf,True,{"x" * 40_000},\n'
+        f'"a,""é""\nb",2,0.33333333,False,\'=A1,\n,3,-inf,True,{"x" * 40_000},\n'
     )
     _write.workbook({"full": frame, "empty": frame[:0]}, Path("book.xlsx"))
     book = openpyxl.load_workbook("book.xlsx")
     assert list(book["full"].values) == [
-        ("name ", *titles[1:]),
+        tuple(titles),
         ("1", 1, None, True, None, None),
         ('a,"é"\nb', 2, 1 / 3, False, "=A1", None),
         (None, 3, "-inf", True, "x" * 32_767, None),
     ]
-    assert list(book["empty"].values) == [("name ", *titles[1:])]
+    assert list(book["empty"].values) == [tuple(titles)]
     assert all(sheet.freeze_panes == "A2" and sheet["A1"].font.bold for sheet in book)
 
 

@@ -1,20 +1,19 @@
 """Tables as CSV and as a workbook, and figures, in forms that a spreadsheet leaves as they are."""
 
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import matplotlib
-import numpy as np
 import pandas as pd
-from rustpy_xlsxwriter import Format, write_csv, write_worksheets
+import xlsxwriter
 
 from ._messages import note
 
-SHEET_ROWS, _CELL_LETTERS = 2**20, 2**15 - 1
-_CSV_VALUES = 2**20  # at a time, since the writer holds them all as text
+SHEET_ROWS = 2**20
 # What a spreadsheet would evaluate. A plain number, such as the label -1, is safe.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@].", re.DOTALL)
 _STYLE: Any = {
@@ -26,62 +25,42 @@ _STYLE: Any = {
 }
 
 
-def _inert(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def _with_text(
-    table: pd.DataFrame, titles: list[str], kept: str, edit: Callable[[str], str]
-) -> pd.DataFrame:
-    """A copy in which columns are text, unless their kind of dtype is among `kept`.
-
-    The writers need distinct titles, and read categories and missing text unreliably.
-    """
-    table = table.set_axis(titles, axis=1)
-    for title, dtype in table.dtypes.items():
-        if dtype.kind not in kept:
-            codes, levels = table[title].factorize()
-            texts = [edit(str(level)) for level in levels.tolist()]
-            table[title] = np.array([*texts, ""], object)[codes]
-    return table
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def csv(table: pd.DataFrame, path: Path) -> None:
-    # The header goes apart, since a group may be named like another column.
-    places = list(map(str, range(table.shape[1])))
-    step = _CSV_VALUES // len(places) + 1
-    with path.open("wb") as file:
-        write_csv([dict(zip(places, map(_inert, table.columns), strict=True))], file, header=False)
-        for start in range(0, len(table), step):
-            rows = _with_text(table.iloc[start : start + step], places, "iuf", _inert)
-            write_csv(rows, file, header=False, inf_value="inf")
+    # By position, since a group may be named like another column.
+    safe = table.set_axis(range(table.shape[1]), axis=1)
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].astype(object).map(_inert)
+    safe.to_csv(path, index=False, header=list(map(_inert, table.columns)), float_format="%.8g")
 
 
 def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
-    # The text format keeps MARCH1 from becoming a date when its cell is edited.
-    text, bold = Format().set_num_format("@"), Format().set_num_format("@").set_bold()
-    sheets: list[tuple[str, Any]] = []
-    formats: dict[str, Any] = {}
-    widths: dict[str, Any] = {}
-    for name, table in tables.items():
-        if len(table) >= SHEET_ROWS:
-            note(f"The {len(table):,} rows of {name}.csv are too many for the workbook.")
-            continue
-        # If a group is named like the first column, that one gives way.
-        titles = list(table.columns)
-        while titles[0] in titles[1:]:
-            titles[0] += " "
-        table = _with_text(table, titles, "biuf", lambda text: text[:_CELL_LETTERS])
-        texts = {title: table[title] for title, dtype in table.dtypes.items() if dtype.kind == "O"}
-        sheets.append((name, table))
-        formats[name] = dict.fromkeys(texts, text)
-        longest = [max(map(len, [title, *texts.get(title, ())])) for title in titles]
-        widths[name] = (np.clip(longest, 9, 58) + 2).tolist()
     content = io.BytesIO()
-    write_worksheets(
-        sheets, content, freeze_panes={"general": {"row": 1}}, header_format={"general": bold},
-        column_formats=formats, column_widths=widths, inf_value="inf",
-    )  # fmt: skip
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        # The text format keeps MARCH1 from becoming a date when its cell is edited.
+        text = book.add_format({"num_format": "@"})
+        bold = book.add_format({"num_format": "@", "bold": True})
+        for name, table in tables.items():
+            if len(table) >= SHEET_ROWS:
+                note(f"The {len(table):,} rows of {name}.csv are too many for the workbook.")
+                continue
+            sheet = book.add_worksheet(name)
+            sheet.freeze_panes(1, 0)
+            for column, (title, values) in enumerate(table.items()):
+                sheet.write_string(0, column, title, bold)
+                width = len(title)
+                for row, value in enumerate(values.tolist(), 1):
+                    if isinstance(value, bool):
+                        sheet.write_boolean(row, column, value)
+                    elif isinstance(value, int | float) and math.isfinite(value):
+                        sheet.write_number(row, column, value)
+                    elif not pd.isna(value) and value != "":
+                        sheet.write_string(row, column, str(value), text)
+                        width = max(width, len(str(value)))
+                sheet.set_column(column, column, min(max(width, 9) + 2, 60))
     path.write_bytes(content.getvalue())
 
 

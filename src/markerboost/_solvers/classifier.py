@@ -8,7 +8,8 @@ from numba import njit
 from scipy import sparse
 
 from .._matrix import Matrix
-from .._matrix.blocks import by_label
+from .._matrix.blocks import by_label, in_lanes
+from .._matrix.lanes import LANES, fma, get, put
 from .._matrix.memory import unsigned
 from .._types import Array, Bools, Floats, Ints
 from .groups import variance_floor
@@ -99,43 +100,64 @@ def classify(
     squares = classifier.means[:, present] ** 2
     detected = (squares / (squares + classifier.covariance.diagonal()[present])).sum(axis=1)
 
-    by_group = np.ascontiguousarray(directions.T)
     sure = np.where(detected < _FEW_DETECTED, _SURE, np.inf)
+    by_group, table = np.ascontiguousarray(directions.T), np.vstack([weights, bias])
+    runs = np.ascontiguousarray(in_lanes(table).reshape(len(table), -1, LANES).swapaxes(0, 1))
 
     def of_block(rows: Any) -> tuple[Floats, Ints]:
-        if transform is not None:
-            rows.data = transform(rows.data)
-        probabilities = rows @ weights
-        arrays = rows.data, unsigned(rows.indices), rows.indptr
-        return probabilities, _assign(*arrays, probabilities, bias, by_group, limits, sure)
+        values = rows.data if transform is None else transform(rows.data)
+        arrays = values, unsigned(rows.indices), unsigned(rows.indptr)
+        margins, codes = _margins(*arrays, runs, len(bias))
+        _assign(*arrays, np.exp(margins, out=margins), codes, by_group, limits, sure)
+        return margins, codes
 
     probabilities, codes = zip(*matrix.map_csr(of_block), strict=True)
     return np.concatenate(probabilities), np.concatenate(codes)
 
 
+@njit(nogil=True, cache=True)
+def _margins(
+    values: Floats, genes: Array, indptr: Array, runs: Floats, n_groups: int
+) -> tuple[Floats, Ints]:
+    """Cells × groups margins less each cell's highest, and the group that has it.
+
+    `runs` has for each `LANES` groups their weights by gene, and then their biases.
+    """
+    margins, codes = np.empty((len(indptr) - 1, n_groups)), np.zeros(len(indptr) - 1, np.int64)
+    table, lanes = runs.reshape(-1, LANES), np.empty((len(runs), LANES))
+    own, height = lanes.reshape(-1), runs.shape[1]
+    for i in range(len(codes)):
+        for run in range(len(runs)):
+            total = get(table, (run + 1) * height - 1)
+            for place in range(indptr[i], indptr[i + 1]):
+                total = fma(values[place], get(table, run * height + genes[place]), total)
+            put(lanes, run, total)
+        best, top = 0, -np.inf
+        for k in range(n_groups):
+            best, top = (k if own[k] > top else best), max(top, own[k])
+        codes[i] = best
+        for k in range(n_groups):
+            margins[i, k] = own[k] - top
+    return margins, codes
+
+
 @njit(nogil=True, cache=True, error_model="numpy")
 def _assign(
-    values: Floats, genes: Array, indptr: Array, margins: Floats, bias: Floats, directions: Floats,
+    values: Floats, genes: Array, indptr: Array, odds: Floats, codes: Ints, directions: Floats,
     limits: Floats, sure: Floats,
-) -> Ints:  # fmt: skip
-    """Each cell's group or -1. `margins` become probabilities; a blank cell needs `sure`."""
-    codes = np.empty(len(margins), np.int64)
-    for i in range(len(margins)):
-        best, top, total = 0, -np.inf, 0.0
-        for k in range(len(bias)):
-            margins[i, k] += bias[k]
-            best, top = (k if margins[i, k] > top else best), max(top, margins[i, k])
-        for k in range(len(bias)):
-            margins[i, k] = np.exp(margins[i, k] - top)
-            total += margins[i, k]
-        for k in range(len(bias)):
-            margins[i, k] /= total
-        evidence, seen = 0.0, margins[i, best] > sure[best]
+) -> None:  # fmt: skip
+    """`odds` become probabilities, and a code -1 without evidence. A blank cell needs `sure`."""
+    for i, best in enumerate(codes):
+        total = 0.0
+        for k in range(len(limits)):
+            total += odds[i, k]
+        for k in range(len(limits)):
+            odds[i, k] *= 1 / total
+        evidence, seen = 0.0, odds[i, best] > sure[best]
         for place in range(indptr[i], indptr[i + 1]):
             evidence += values[place] * directions[best, genes[place]]
             seen |= values[place] != 0
         codes[i] = best if seen and evidence >= limits[best] else -1
-    return codes
 
 
 def majority(codes: Ints, confidence: Floats, clusters: Ints) -> tuple[Ints, Floats]:
@@ -156,6 +178,7 @@ def _evidence(means: Floats, covariance: Floats) -> tuple[Floats, Floats, Floats
 
     Softmax only says which group is the least unlike a cell. This says whether it has the markers.
     """
-    directions = np.linalg.solve(covariance, (means - means.mean(axis=0)).T)
-    spreads = np.sqrt((covariance @ directions * directions).sum(axis=0))
+    gaps = (means - means.mean(axis=0)).T
+    directions = np.linalg.solve(covariance, gaps)
+    spreads = np.sqrt((gaps * directions).sum(axis=0))
     return directions, (means.T * directions).sum(axis=0), spreads

@@ -188,6 +188,24 @@ def test_elastic_net_logistic_regression(objective, n_outputs):
     assert_allclose(model.bias, theirs.intercept_, atol=2e-4)
 
 
+@pytest.mark.parametrize("alpha", [0, 0.02])
+def test_least_squares_on_few_features(layout, alpha):
+    """Cells are condensed unless they have weights."""
+    x, y = factor_data(0, n=2000, p=30)
+    x[:, 20], x[:, 21], x[:, 22], x[:, 23] = 0, 0.3, x[:, 1] - x[:, 2], x[:, 3] + 1e6
+    y[:, 1], y[:, 2] = x[:, 5] + 1e4, 2.5
+    margins = np.random.default_rng(0).normal(size=y.shape) * [1, 0, 0]
+    options = {"alpha": alpha, "reg_lambda": 0.01, "base_margin": margins, "tol": 1e-6}
+    model = mb.gblinear(layout(x), y, **options)
+    plain = mb.gblinear(x, y, sample_weight=np.r_[1 + 1e-12, np.ones(1999)], **options)
+    assert model.converged
+    assert not model.weights[20:22].any()
+    assert_allclose(model.weights, plain.weights, atol=1e-5)
+    assert_allclose(model.predict(x), plain.predict(x), atol=1e-5)
+    assert model.loss[-1] == pytest.approx(plain.loss[-1])
+    assert_allclose(mb.gblinear(layout(x * 0), y).bias, y.mean(axis=0))
+
+
 def test_without_l1():
     x, y = problem("reg:squarederror", 1)
     model = mb.gblinear(x, y)

@@ -9,7 +9,6 @@ from .._inputs import options
 from .._inputs.linear import check_columns_fit, take_loss, take_margins
 from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix.threads import serial_blas
-from .._solvers.design import Design
 from .._solvers.linear.descent import warn_unconverged
 from .._solvers.linear.objectives import OBJECTIVES
 from .._solvers.linear.optimum import optimum, published_rounds
@@ -125,7 +124,7 @@ def gblinear(
         num_round = options.whole_number("num_round", num_round, least=1)
         fit = published_rounds(matrix, loss, alpha, reg_lambda, num_round, eta, total_weight)
     else:
-        fit = optimum(Design.of(matrix), loss, alpha, reg_lambda, tol, max_rounds)
+        fit = optimum(matrix, loss, alpha, reg_lambda, tol, max_rounds)
         converged = fit.violation <= 1
         if not converged:
             warn_unconverged(

@@ -8,6 +8,7 @@ from scipy import sparse
 from ..._matrix import Matrix
 from ..._types import Bools, Floats
 from ..design import Design
+from .condense import can_condense, condensed
 from .descent import Descent, Penalty
 from .layout import Layout
 from .objectives import Loss
@@ -42,9 +43,12 @@ def published_rounds(
 
 
 def optimum(
-    design: Design, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
+    matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
 ) -> Fit:
     """Solve on a working set, check all genes in one pass, admit the worst, and repeat."""
+    design, loss = (
+        condensed(matrix, loss) if can_condense(matrix, loss) else (Design.of(matrix), loss)
+    )
     matrix = design.matrix
     (n_cells, n_genes), n_outputs = matrix.shape, len(loss.y)
     tolerances = _tolerances(design, loss, alpha, tol)
@@ -65,10 +69,11 @@ def optimum(
             held = np.append(held, new)
         layout, places = Layout(columns, mask[:, held], matrix.n_jobs), np.append(held, -1)
         descent = Descent(loss, layout)
-        own = table[:, places]
+        # The biases alone are quick to solve, and may be the whole model.
+        own, leeway = table[:, places], slack if len(held) else 1.0
         found, converged = descent.minimise(
             layout.pack(own), descent.penalty(alpha, reg_lambda),
-            slack * layout.pack(tolerances[:, places]), design.centres[held], design.spreads[held],
+            leeway * layout.pack(tolerances[:, places]), design.centres[held], design.spreads[held],
             max_rounds - len(history),
         )  # fmt: skip
         layout.unpack(found, own)

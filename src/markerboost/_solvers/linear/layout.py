@@ -18,7 +18,7 @@ _SPARSE_COST, _LANES_COST = 6, 2.5
 _VISIT_COST = 30  # of a column, however short, in stored values
 _MOST_DENSE_VALUES = 4_000_000
 # Below this many values per kernel, starting threads costs more than they save.
-_SERIAL = 2**20
+_SERIAL = 2**22
 
 
 class _Task(NamedTuple):

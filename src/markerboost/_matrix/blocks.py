@@ -14,6 +14,8 @@ from .sources import Stored
 
 # Vectors multiplied at once: more would push the accumulators out of the cache.
 _WIDTH = 64
+# The dense tile of `grams` should stay in the cache, yet have rows enough for long loops.
+_TILE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**16, 64, 256
 
 
 class Moments(NamedTuple):
@@ -91,9 +93,20 @@ def gram_products(parts: Sequence[tuple[Array, Floats]], block: Block) -> list[F
 
 
 def grams(members: Array, edges: Ints, size: int, block: Block) -> list[Floats]:
-    out = aligned_zeros(size)
-    kernels.add_grams(block, members, edges, out)
+    n_genes, out = len(block.genes), np.zeros(size)
+    height = min(max(_TILE_VALUES // (n_genes + 1), _FEWEST_ROWS), _MOST_ROWS, len(block.starts))
+    # An odd number of cache lines a gene, or the genes would compete for the same few in the cache.
+    tile = aligned_zeros(n_genes, padded(height) | LANES)
+    kernels.add_grams(block, members, edges, tile, out)
     return [out]
+
+
+def by_vector(outs: Sequence[Floats], n_vectors: int) -> Floats:
+    """Vectors × genes, from slices of genes × vectors."""
+    rows = np.empty((n_vectors, len(outs[0])))
+    for part, out in zip(slices(n_vectors), outs, strict=True):
+        rows[part] = out.T[: len(rows[part])]
+    return rows
 
 
 def add_arrays(totals: list[Floats], parts: list[Floats]) -> list[Floats]:

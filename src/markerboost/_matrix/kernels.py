@@ -13,8 +13,8 @@ from .lanes import LANES, add_scaled, tally
 
 # Counts below this share one logarithm per cell and count.
 _TABLE = 24
-# Rows that `add_grams` holds at once, so that a Gram matrix stays in cache while they are added.
-_TILE = 16
+QUAD = 4
+_Quad = tuple[float, float, float, float]
 _SIGN = np.int64(-(2**63))
 
 
@@ -162,38 +162,67 @@ def add_gram_products(block: Block, rows: Array, weights: Floats, out: Floats) -
             _add_outer(columns, values, n, vector, out)
 
 
+@njit(nogil=True, cache=True, _nrt=False)
+def _fill_tile(block: Block, first: int, columns: Array, values: Floats, tile: Floats) -> None:
+    """Genes × rows from row `first` on, and zeros after the last."""
+    tile[:] = 0.0
+    for i in range(min(tile.shape[1], len(block.starts) - first)):
+        for k in range(read_row(block, first + i, columns, values)):
+            tile[columns[k], i] = values[k]
+
+
+@njit(nogil=True, cache=True, _nrt=False, fastmath={"reassoc", "contract"})
+def _add_triangle(tile: Floats, genes: Array, out: Floats) -> None:
+    """Inner products of `genes` in the lower triangle, four by four: 8 loads serve 16 products."""
+    for a in range(0, len(genes), QUAD):
+        w, x, y, z = tile[genes[a]], tile[genes[a + 1]], tile[genes[a + 2]], tile[genes[a + 3]]
+        for b in range(0, a + 1, QUAD):
+            p, q, r, s = tile[genes[b]], tile[genes[b + 1]], tile[genes[b + 2]], tile[genes[b + 3]]
+            ws = xs = ys = zs = 0.0, 0.0, 0.0, 0.0
+            for i in range(len(w)):
+                others = p[i], q[i], r[i], s[i]
+                ws, xs = _plus(ws, w[i], others), _plus(xs, x[i], others)
+                ys, zs = _plus(ys, y[i], others), _plus(zs, z[i], others)
+            for k in range(QUAD):
+                out[a, b + k] += ws[k]
+                out[a + 1, b + k] += xs[k]
+                out[a + 2, b + k] += ys[k]
+                out[a + 3, b + k] += zs[k]
+
+
+@njit(inline="always")
+def _plus(sums: _Quad, factor: float, terms: _Quad) -> _Quad:
+    return (
+        sums[0] + factor * terms[0], sums[1] + factor * terms[1],
+        sums[2] + factor * terms[2], sums[3] + factor * terms[3],
+    )  # fmt: skip
+
+
 @njit(nogil=True, cache=True)
-def add_grams(block: Block, members: Array, bounds: Ints, out: Floats) -> None:
+def add_grams(block: Block, members: Array, bounds: Ints, tile: Floats, out: Floats) -> None:
     """Add the Gram matrix of each set `members[bounds[s]:bounds[s + 1]]` to its part of `out`.
 
-    A set of `m` columns takes `m` rows of `m` rounded up to a multiple of `LANES`.
+    The size of a set is a multiple of `QUAD`, and only the lower triangle counts. `tile` is room
+    for genes × some rows, which are made dense: multiplying zeros is cheaper than skipping them.
     """
     columns, values = row_buffers(block)
-    tile = np.empty((_TILE, len(block.genes)))
-    picked = np.zeros(len(members) + LANES)
-    present = np.empty(len(members) + 1, np.uint32)
-    for first in range(0, len(block.starts), _TILE):
-        height = min(_TILE, len(block.starts) - first)
-        tile[:] = 0.0
-        for i in range(height):
-            for k in range(read_row(block, first + i, columns, values)):
-                tile[i, columns[k]] = values[k]
+    for first in range(0, len(block.starts), tile.shape[1]):
+        _fill_tile(block, first, columns, values, tile)
         at = 0
         for s in range(len(bounds) - 1):
             own = members[bounds[s] : bounds[s + 1]]
-            width = -(-len(own) // LANES) * LANES
-            for i in range(height):
-                n = np.uint64(0)
-                for a in range(len(own)):
-                    value = tile[i, own[a]]
-                    picked[a] = value
-                    present[n] = a
-                    n += np.uint64(value != 0)
-                for k in range(np.int64(n)):
-                    row, value = at + np.int64(present[k]) * width, picked[present[k]]
-                    for lane in range(0, width, LANES):
-                        add_scaled(out, row + lane, value, picked, lane)
-            at += len(own) * width
+            _add_triangle(tile, own, out[at : at + len(own) ** 2].reshape(len(own), len(own)))
+            at += len(own) ** 2
+
+
+@njit(nogil=True, cache=True)
+def mirrored(triangle: Floats, size: int) -> Floats:
+    """The symmetric matrix of this size, from the start of a lower triangle."""
+    out = np.empty((size, size))
+    for a in range(size):
+        for b in range(a + 1):
+            out[a, b] = out[b, a] = triangle[a, b]
+    return out
 
 
 @njit(nogil=True, cache=True)

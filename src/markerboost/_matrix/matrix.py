@@ -12,13 +12,11 @@ from scipy import sparse
 from .._types import Array, Floats, Ints
 from . import blocks, kernels
 from .blocks import Moments
-from .lanes import padded
 from .sources import Job, Source, Task
 
 R = TypeVar("R")
 
 _OFF = np.empty(0)
-_PER_SET = 256  # picking the genes of a set costs as much as this many entries of a Gram matrix
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Matrix:
     def products(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
         outs = self.reduce(blocks.products, blocks.add_arrays, vectors)
-        return np.vstack([out.T for out in outs])[: vectors.shape[1]]
+        return blocks.by_vector(outs, vectors.shape[1])
 
     def gram_products(self, genes: Ints, weights: Floats) -> Floats:
         """`(X[:, genes] @ weights).T @ X`."""
@@ -99,25 +97,26 @@ class Matrix:
             rows[genes[used]] = 1 + np.arange(len(used))
             parts.append((rows, blocks.in_lanes(np.pad(weights[used, part], ((1, 0), (0, 0))))))
         outs = self.reduce(partial(blocks.gram_products, parts), blocks.add_arrays)
-        return np.vstack([out.T for out in outs])[: weights.shape[1]]
+        return blocks.by_vector(outs, weights.shape[1])
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
         """`X[:, genes].T @ X[:, genes]` for each set of genes."""
-        union, firsts, members = np.unique(
-            np.concatenate(sets), return_index=True, return_inverse=True
-        )
-        # In the order of first use, the genes of a set share cache lines.
-        order = firsts.argsort()
-        union, members = union[order], order.argsort()[members]
+        union, members = np.unique(np.concatenate(sets), return_inverse=True)
         sizes = [len(genes) for genes in sets]
-        edges, spans = blocks.bounds(sizes), blocks.bounds([m * padded(m) for m in sizes]).tolist()
-        if len(sets) > 1 and len(union) * padded(len(union)) < spans[-1] + _PER_SET * len(sets):
+        widths = [m + -m % kernels.QUAD for m in sizes]
+        starts, spans = blocks.bounds(sizes).tolist(), blocks.bounds(np.square(widths)).tolist()
+        places = [members[a:b] for a, b in pairwise(starts)]
+        if len(sets) > 1 and len(union) ** 2 < spans[-1]:
             [gram] = self.grams([union])
-            return [gram[(at := members[a:b])[:, None], at] for a, b in pairwise(edges.tolist())]
-        function = partial(blocks.grams, members.astype(np.uint32), edges, spans[-1])
+            return [gram[own[:, None], own] for own in places]
+        # Any gene will do to fill a set up to its width.
+        edges, filled = blocks.bounds(widths), np.zeros(sum(widths), np.uint32)
+        for at, own in zip(edges.tolist(), places, strict=False):
+            filled[at : at + len(own)] = own
+        function = partial(blocks.grams, filled, edges, spans[-1])
         [total] = self.take_genes(union).reduce(function, blocks.add_arrays)
-        parts = zip(sizes, pairwise(spans), strict=True)
-        return [total[a:b].reshape(m, padded(m))[:, :m] for m, (a, b) in parts]
+        parts = zip(sizes, widths, pairwise(spans), strict=True)
+        return [kernels.mirrored(total[a:b].reshape(w, w), m) for m, w, (a, b) in parts]
 
     def map_csr(self, function: Callable[[Any], R]) -> Iterator[R]:
         """`function` of each block of rows as a CSR matrix, in order."""

@@ -17,6 +17,7 @@ from .sums import Sums, take_sums, well_conditioned
 
 # The size of one pass's result, which every running block holds a copy of.
 _VALUES_PER_PASS = 2**22
+_VECTORS_PER_PASS = 2**11  # their weights are a dense table
 
 
 class HeadStart(NamedTuple):
@@ -151,7 +152,9 @@ class Design:
                     len(genes) <= len(old)
                     and old.take(places, mode="clip").tobytes() == genes.tobytes()
                 ):
-                    grams[key] = gram if len(genes) == len(old) else gram[places[:, None], places]
+                    grams[key] = (
+                        gram if len(genes) == len(old) else gram.take(places, 0).take(places, 1)
+                    )
         new = {key: genes for key, genes in sets.items() if key not in grams}
         if new:
             for (key, genes), gram in zip(
@@ -170,19 +173,17 @@ class Design:
         Those are the fit's `members`, then the genes of the target.
         """
         self._known_grams[key] = genes, gram - self._explained(genes, genes)
-        products = products - self._loadings[onto] @ (weights @ self._signed_loadings[members])
+        products = products - self._explained(members, onto, weights)
         length = float(weights @ products[: len(members)])
         self.head_starts[key] = HeadStart(genes, members, weights, length, products[len(members) :])
 
     def products(self, fits: Sequence[tuple[Ints, Floats]], onto: Ints) -> Floats:
         """Fits × `onto` inner products, each fit being genes among `onto` and their weights."""
-        genes, members = np.unique(np.concatenate([fit[0] for fit in fits]), return_inverse=True)
-        owners = np.repeat(np.arange(len(fits)), [len(fit[0]) for fit in fits])
-        weights = sparse.csr_array(
-            (np.concatenate([fit[1] for fit in fits]), (members, owners)), (len(genes), len(fits))
-        )
-        products = self._products(genes, weights, onto)
-        products -= (weights.T @ self._signed_loadings[genes]) @ self._loadings[onto].T
+        products = np.empty((len(fits), len(onto)))
+        for part in _passes(len(fits), onto):
+            genes, weights = side_by_side(fits[part])
+            products[part] = self._products(genes, weights, onto)
+            products[part] -= self._explained(genes, onto, weights)
         return products
 
     def columns(self, genes: Ints, onto: Ints) -> Floats:
@@ -216,17 +217,35 @@ class Design:
         return dict(enumerate(gram))
 
     def _columns(self, genes: Ints, onto: Ints) -> Floats:
-        return self._products(genes, sparse.eye_array(len(genes), format="csr"), onto)
+        columns = np.empty((len(genes), len(onto)))
+        for part in _passes(len(genes), onto):
+            columns[part] = self._products(genes[part], np.eye(len(genes[part])), onto)
+        return columns
 
-    def _products(self, genes: Ints, weights: sparse.csr_array, onto: Ints) -> Floats:
-        matrix, places = self.matrix.take_genes(onto), np.searchsorted(onto, genes)
-        out = np.empty((weights.shape[1], len(onto)))
-        width = max(_VALUES_PER_PASS // len(onto) // 64, 1) * 64
-        for start in range(0, len(out), width):
-            part = weights[:, start : start + width]
-            used = np.flatnonzero(np.diff(part.indptr))
-            out[start : start + width] = matrix.gram_products(places[used], part[used].toarray())
-        return out
+    def _products(self, genes: Ints, weights: Floats, onto: Ints) -> Floats:
+        if 4 * len(onto) > 3 * len(self.norms):
+            # Leaving out a few genes while reading costs more than it saves.
+            return self.matrix.gram_products(genes, weights).take(onto, axis=1)
+        return self.matrix.take_genes(onto).gram_products(onto.searchsorted(genes), weights)
 
-    def _explained(self, rows: Ints, columns: Ints) -> Floats:
-        return self._signed_loadings[rows] @ self._loadings[columns].T
+    def _explained(self, rows: Ints, columns: Ints, weights: Floats | None = None) -> Floats:
+        """What adjusting takes from the inner products of `rows`, or of fits made of them."""
+        left = self._signed_loadings.take(rows, axis=0)
+        # With a single loading, `@` and plain indexing are several times slower.
+        return np.dot(
+            left if weights is None else weights.T @ left, self._loadings.take(columns, axis=0).T
+        )
+
+
+def side_by_side(fits: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+    """The genes of any fit, and genes × fits weights."""
+    genes, rows = np.unique(np.concatenate([own for own, _ in fits]), return_inverse=True)
+    table = np.zeros((len(genes), len(fits)))
+    columns = np.repeat(np.arange(len(fits)), [len(own) for own, _ in fits])
+    table[rows, columns] = np.concatenate([weights for _, weights in fits])
+    return genes, table
+
+
+def _passes(n_vectors: int, onto: Ints) -> list[slice]:
+    width = min(max(_VALUES_PER_PASS // len(onto) // 64, 1) * 64, _VECTORS_PER_PASS)
+    return [slice(start, start + width) for start in range(0, n_vectors, width)]

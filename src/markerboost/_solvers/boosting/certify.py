@@ -13,12 +13,14 @@ import numpy as np
 from numba import njit
 
 from ..._types import Floats, Ints
-from ..candidates import NO_GENES, Target
+from ..candidates import LEADERS, NO_GENES, Target
 from ..design import Design, HeadStart
 from .steps import Path, Settings, take_steps
 
 # Beyond these, whole Gram columns are cheaper.
 _MOST_STEPS, _MOST_GENES, _MOST_PROBE_PASSES = 80, 320, 4
+# The same for a working set of all candidates: its genes, and the Gram entries of all such sets.
+_MOST_WHOLE, _GRAM_VALUES = 768, 2**23
 # More rivals than this mean that the bound is loose, and a new probe costs less than they would.
 _MOST_RIVALS = 80
 _FEW_RIVALS = 16  # the same before the first probe, which costs a pass of its own
@@ -32,11 +34,14 @@ def boost_certified(
 ) -> dict[int, Path]:
     """The paths of the targets for which the proof comes cheaply."""
     expected_steps = settings.stepno if settings.n_genes is None else 2 * settings.n_genes
-    searches = {
-        t: _Search(target, settings, design.head_starts.get(t))
-        for t, target in enumerate(targets)
-        if expected_steps <= _MOST_STEPS or len(target.genes) == len(target.leaders)
-    }
+    most_whole = max(min(_MOST_WHOLE, (_GRAM_VALUES / max(len(targets), 1)) ** 0.5), LEADERS)
+    searches = {}
+    for t, target in enumerate(targets):
+        if expected_steps <= _MOST_STEPS:
+            searches[t] = _Search(target, settings, target.leaders, design.head_starts.get(t))
+        elif len(target.genes) - len(target.mandatory) <= most_whole:
+            # The bound is loose on a long path, but with every gene inside none is needed.
+            searches[t] = _Search(target, settings, np.arange(len(target.genes)), None)
     paths = {}
     while searches:
         grams = design.grams({t: search.genes for t, search in searches.items()})
@@ -75,18 +80,21 @@ class _Search:
     path: Path
     rivals = NO_GENES  # outside genes that may have beaten a pick
 
-    def __init__(self, target: Target, settings: Settings, head_start: HeadStart | None) -> None:
-        self.target, self._settings = target, settings
-        self._working = target.leaders
+    def __init__(
+        self, target: Target, settings: Settings, working: Ints, head_start: HeadStart | None
+    ) -> None:
+        self.target, self._settings, self._working = target, settings, working
         # Inner products with an orthonormal basis of the span of `y` and the probes.
-        self._loadings = target.products[None] / (target.norm**0.5 or 1.0)
+        self._length = target.norm**0.5 or 1.0
+        self._loadings = target.products[None] / self._length
         self._probe_passes = 0
         if head_start is not None and len(target.genes):
             genes, members, weights, length, products = head_start
             places = target.genes.searchsorted(genes)
             self._working = places[target.genes.take(places, mode="clip") == genes]
-            along = weights @ target.all_products[members] / (target.norm**0.5 or 1.0)
+            along = weights @ target.all_products[members] / self._length
             self._extend(products, length, np.array([along]))
+            self._probe_passes = 1
 
     @property
     def genes(self) -> Ints:
@@ -135,53 +143,80 @@ class _Search:
     def _find_rivals(self) -> None:
         target, path, settings = self.target, self.path, self._settings
         self.rivals, self._promise = _rivals(
-            target.products, target.norms, target.adjusted, self._loadings, self._working,
+            self._length, target.norms, target.adjusted, self._loadings, self._working,
             path.members, self._gram, path.before, path.scores / settings.nu, settings.sign,
         )  # fmt: skip
 
 
 @njit(nogil=True, cache=True, error_model="numpy", fastmath={"nnan", "nsz", "contract"})
 def _rivals(
-    products: Floats, norms: Floats, adjusted: Floats, loadings: Floats, working: Ints,
+    length: float, norms: Floats, adjusted: Floats, loadings: Floats, working: Ints,
     members: Ints, gram: Floats, fits: Floats, bars: Floats, sign: int,
 ) -> tuple[Ints, Floats]:  # fmt: skip
     """The genes whose `(x'r)²/x'x` may reach the bar at some step, and their best estimates."""
-    n = len(products)
-    gene_rests, estimates = adjusted.copy(), np.empty(n)
+    coordinates, rests = _residuals(length, loadings, members, gram, fits, bars)
+
+    # The worst of all steps at once rules out most genes, for the price of one step.
+    n = len(norms)
+    gene_rests, reach, longest = adjusted.copy(), np.zeros(n), rests.max()
     for v in range(len(loadings)):
+        most = np.abs(coordinates[:, v]).max()
         for j in range(n):
             gene_rests[j] -= loadings[v, j] ** 2
+            reach[j] += most * abs(loadings[v, j])
     for j in range(n):
         gene_rests[j] = np.sqrt(max(gene_rests[j], 0.0) + _SLACK * norms[j])
+        reach[j] += longest * gene_rests[j]
+    reach[working] = 0.0
+    genes = _reaching(reach, norms)
 
-    reach, promise = np.zeros(n), np.zeros(n)
+    n, loadings, gene_rests, norms = len(genes), loadings[:, genes], gene_rests[genes], norms[genes]
+    reach, promise, estimates = np.zeros(n), np.zeros(n), np.empty(n)
     for step in range(len(bars)):
-        fit, length = fits[step], 0.0
+        estimates[:] = 0.0
+        for v in range(len(loadings)):
+            coordinate = coordinates[step, v]
+            for j in range(n):
+                estimates[j] += coordinate * loadings[v, j]
+        rest = rests[step]
+        for j in range(n):
+            estimate = sign * estimates[j] if sign else abs(estimates[j])
+            reach[j] = max(reach[j], estimate + rest * gene_rests[j])
+            promise[j] = max(promise[j], estimate)
+    rivals = _reaching(reach, norms)
+    return genes[rivals], promise[rivals] / np.sqrt(norms[rivals])
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _residuals(
+    length: float, loadings: Floats, members: Ints, gram: Floats, fits: Floats, bars: Floats
+) -> tuple[Floats, Floats]:
+    """Per step, over the root of its bar: the residual in the basis, and the length of its rest.
+
+    `length` is that of `y`, along which the first vector of the basis lies.
+    """
+    coordinates, rests = np.zeros((len(bars), len(loadings))), np.empty(len(bars))
+    for step in range(len(bars)):
+        fit, square, share = fits[step], 0.0, (1 + _SLACK) / np.sqrt(bars[step])
         for a in range(len(fit)):
             for b in range(len(fit)):
-                length += fit[a] * gram[a, b] * fit[b]
-        for j in range(n):
-            estimates[j] = products[j]
-        rest = length
+                square += fit[a] * gram[a, b] * fit[b]
+        rest = square
         for v in range(len(loadings)):
             coordinate = 0.0
             for a in range(len(fit)):
                 coordinate += fit[a] * loadings[v, members[a]]
             rest -= coordinate**2
-            for j in range(n):
-                estimates[j] -= coordinate * loadings[v, j]
-        rest = np.sqrt(max(rest, 0.0) + _SLACK * abs(length))
-        share = (1 + _SLACK) / np.sqrt(bars[step])
-        for j in range(n):
-            estimate = sign * estimates[j] if sign else abs(estimates[j])
-            reach[j] = max(reach[j], (estimate + rest * gene_rests[j]) * share)
-            promise[j] = max(promise[j], estimate * share)
+            coordinates[step, v] = ((v == 0) * length - coordinate) * share
+        rests[step] = np.sqrt(max(rest, 0.0) + _SLACK * abs(square)) * share
+    return coordinates, rests
 
-    for j in working:
-        reach[j] = 0.0
-    rivals, count = np.empty(n, np.int64), 0
-    for j in range(n):
-        if reach[j] ** 2 >= norms[j]:
-            rivals[count], estimates[count] = j, promise[j] / np.sqrt(norms[j])
-            count += 1
-    return rivals[:count], estimates[:count]
+
+@njit(nogil=True, cache=True)
+def _reaching(reach: Floats, norms: Floats) -> Ints:
+    """Where `reach² ≥ norms`, without a branch to mispredict."""
+    places, count = np.empty(len(reach), np.int64), np.uint64(0)
+    for j in range(len(reach)):
+        places[count] = j
+        count += np.uint64(reach[j] ** 2 >= norms[j])
+    return places[:count]

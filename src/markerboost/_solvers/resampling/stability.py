@@ -9,6 +9,7 @@ from ..._matrix.threads import progress
 from ..._types import Bools, Floats, Ints
 from ..alternatives import MIN_CORRELATION
 from ..candidates import NO_GENES
+from ..design import side_by_side
 from ..signatures import Problem, Solver
 from .rare import rare_genes
 from .refit import Found, Method, refit
@@ -117,11 +118,8 @@ def units_higher(problem: Problem, units: Ints, genes: Sequence[Ints]) -> list[t
 
 def _coefficients(found: Sequence[Found]) -> tuple[Ints, Floats]:
     """The genes ever chosen, and half-samples × genes coefficients."""
-    genes, columns = np.unique(np.concatenate([own.genes for own in found]), return_inverse=True)
-    table = np.zeros((len(found), len(genes)))
-    rows = np.repeat(np.arange(len(found)), [len(own.genes) for own in found])
-    table[rows, columns] = np.concatenate([own.path[-1] for own in found])
-    return genes, table
+    genes, table = side_by_side([(own.genes, own.path[-1]) for own in found])
+    return genes, table.T
 
 
 def _bound(found: Sequence[Found], threshold: float, n_units: int) -> tuple[float, str]:

@@ -7,6 +7,7 @@ decides which inner products are kept at hand, never a result.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
+from operator import iadd
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..candidates import Target
 from ..covariates import Covariates
-from ..design import Design
+from ..design import Design, side_by_side
 from ..signatures import Problem, Solver, pose
 from ..sums import Sums, add_sums, add_to_sums, compact, take_sums
 from .rare import RareGenes
@@ -27,7 +28,7 @@ R = TypeVar("R")
 
 # Blocks whose sums would take more than this are not kept, and each subset takes its own.
 _MOST_BYTES = 2**30
-_GENES_AT_HAND = 72
+_GENES_AT_HAND, _PER_MEMBER = 72, 3  # per target: at least, and for each gene of its fit
 # Below this many targets × genes, a prepared fit is mostly Python, and threads would only queue.
 _SERIAL = 2**15
 
@@ -66,6 +67,7 @@ class Blocks:
             return
         targets = pose(self.problem, self.design)
         solutions = solver(self.problem, self.design, targets)
+        kept = []
         for target, solution in zip(targets, solutions, strict=True):
             scores = target.all_products**2 / np.where(
                 self.design.usable, self.design.norms, np.inf
@@ -74,15 +76,17 @@ class Blocks:
             scores[target.genes] += scores.max()
             contenders = solution.contenders[solution.contenders >= 0]
             likely = [target.mandatory, solution.members, contenders]
-            strongest = np.argsort(-scores)[:_GENES_AT_HAND]
+            strongest = np.argsort(-scores)[
+                : max(_GENES_AT_HAND, _PER_MEMBER * len(solution.members))
+            ]
             genes = np.union1d(strongest, target.genes[np.concatenate(likely)])
-            self._at_hand.append((genes, target.genes[solution.members], solution.path[-1]))
-        sets, members, weights = zip(*self._at_hand, strict=True)
-        union = np.unique(np.concatenate(members))
-        table = np.zeros((len(union), len(sets)))
-        for t, own in enumerate(members):
-            table[union.searchsorted(own), t] = weights[t]
+            kept.append((genes, target.genes[solution.members], solution.path[-1]))
+        sets = [genes for genes, *_ in kept]
         size = 8 * (sum(len(genes) ** 2 for genes in sets) + len(sets) * len(self.design.norms))
+        if len(self._present) * size > _MOST_BYTES:
+            return
+        self._at_hand = kept
+        union, table = side_by_side([own[1:] for own in kept])
         of_cells = partial(_inner_products, sets, union, table)
         found = per_part(self.design.matrix, self._blocks, of_cells, add_arrays, size)
         self._grams = {b: grams for b, (grams, _) in found.items()}
@@ -111,16 +115,15 @@ class Blocks:
         return Subset(cells, design, targets)
 
     def _give_head_starts(self, design: Design, targets: list[Target], blocks: list[int]) -> None:
-        grams, at = reduce(np.add, (self._grams[b] for b in blocks)), 0
+        grams, at = _total([self._grams[b] for b in blocks]), 0
+        probes = [self._probes[b] for b in blocks]
+        # Few of the genes are candidates as a rule, and the others need not be added up.
+        if 8 * sum(len(target.genes) for target in targets) > probes[0].size:
+            probes = [_total(probes)]
         for t, (genes, members, weights) in enumerate(self._at_hand):
             gram = grams[at : (at := at + len(genes) ** 2)].reshape(len(genes), -1)
-            # Few of the genes are candidates as a rule, and the others need not be added up.
             onto = np.concatenate([members, targets[t].genes])
-            probes = [self._probes[b][t] for b in blocks]
-            if len(onto) < len(design.norms) // 8:
-                products = reduce(np.add, (probe[onto] for probe in probes))
-            else:
-                products = reduce(np.add, probes)[onto]
+            products = reduce(np.add, (probe[t].take(onto) for probe in probes))
             design.give_head_start(t, genes, gram, members, weights, onto, products)
 
     def map(self, function: Callable[[int, Subset | None], R], subsets: Bools) -> Iterator[R]:
@@ -129,6 +132,10 @@ class Blocks:
         if 0 < len(self._at_hand) * len(self.design.norms) < _SERIAL:
             return (function(k, self.subset(subsets[k], n_jobs)) for k in items)
         return map_threads(lambda k: function(k, self.subset(subsets[k])), items, n_jobs)
+
+
+def _total(parts: list[Floats]) -> Floats:
+    return reduce(iadd, parts[1:], parts[0].copy())
 
 
 def _take_sums(
@@ -141,7 +148,7 @@ def _take_sums(
 
 
 def _inner_products(
-    sets: tuple[Ints, ...], genes: Ints, weights: Floats, matrix: Matrix, _: Ints
+    sets: list[Ints], genes: Ints, weights: Floats, matrix: Matrix, _: Ints
 ) -> list[Floats]:
     grams = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
-    return [grams, np.ascontiguousarray(matrix.gram_products(genes, weights))]
+    return [grams, matrix.gram_products(genes, weights)]

@@ -54,9 +54,9 @@ def real_array(data: Any, name: str) -> Array:
 
 def finite_array(data: Any, name: str) -> Floats:
     array = real_array(data, name).astype(np.float64, copy=False)
-    bad = np.argwhere(~(np.abs(array) <= LARGEST))
-    if len(bad):
-        raise not_finite(name, array[tuple(bad[0])], f"position {bad[0].tolist()}")
+    if not -LARGEST <= array.min(initial=0) <= array.max(initial=0) <= LARGEST:
+        bad = np.argwhere(~(np.abs(array) <= LARGEST))[0]
+        raise not_finite(name, array[tuple(bad)], f"position {bad.tolist()}")
     return array
 
 

@@ -12,8 +12,8 @@ from .kernels import Block
 from .lanes import LANES, aligned_zeros, padded
 from .sources import Stored
 
-# Vectors multiplied at once: more would push the accumulators out of the cache.
-_WIDTH = 64
+# With more vectors than this, it pays to turn a block into columns, and take them in slices.
+_FEW_VECTORS, _SLICE = 64, kernels.QUAD * LANES
 # The dense tile of `grams` should stay in the cache, yet have rows enough for long loops.
 _TILE_VALUES, _FEWEST_ROWS, _MOST_ROWS = 2**16, 64, 256
 
@@ -77,19 +77,43 @@ def for_all_labels(n_labels: int, present: Ints, part: Moments) -> Moments:
 
 
 def products(block: Block, vectors: Floats) -> list[Floats]:
-    """Genes × vectors, in slices."""
-    parts = [in_lanes(vectors[:, part]) for part in slices(vectors.shape[1])]
-    outs = [aligned_zeros(len(block.genes), part.shape[1]) for part in parts]
-    for part, out in zip(parts, outs, strict=True):
-        kernels.add_products(block, part, out)
-    return outs
+    """Vectors × genes."""
+    n_vectors = vectors.shape[1]
+    if n_vectors > _FEW_VECTORS:
+        return [_many_products(block, n_vectors, lambda _, part: vectors[:, part])]
+    out = aligned_zeros(len(block.genes), padded(n_vectors))
+    kernels.add_products(block, *kernels.row_buffers(block), in_lanes(vectors), out)
+    return [out.T[:n_vectors]]
 
 
-def gram_products(parts: Sequence[tuple[Array, Floats]], block: Block) -> list[Floats]:
-    outs = [aligned_zeros(len(block.genes), weights.shape[1]) for _, weights in parts]
-    for part, out in zip(parts, outs, strict=True):
-        kernels.add_gram_products(block, *part, out)
-    return outs
+def gram_products(genes: Ints, weights: Floats, block: Block) -> list[Floats]:
+    """The same, for the vectors `block[:, genes] @ weights`."""
+
+    def vectors(columns: Any, part: slice) -> Floats:
+        used = np.flatnonzero(weights[:, part].any(axis=1))
+        return columns[:, genes[used]] @ weights[used, part]
+
+    n_vectors = weights.shape[1]
+    if n_vectors > _FEW_VECTORS:
+        return [_many_products(block, n_vectors, vectors)]
+    out = aligned_zeros(len(block.genes), padded(n_vectors))
+    rows = np.zeros(len(block.genes), np.uint32)
+    rows[genes] = np.arange(1, len(genes) + 1)
+    kernels.add_gram_products(block, rows, in_lanes(weights), out)
+    return [out.T[:n_vectors]]
+
+
+def _many_products(block: Block, n_vectors: int, vectors: Callable[[Any, slice], Floats]) -> Floats:
+    """`vectors(the block as CSC, part)` gives some of the vectors."""
+    columns = with_csr(lambda rows: rows.tocsc(), block)
+    out, lanes = np.empty((n_vectors, columns.shape[1])), aligned_zeros(columns.shape[0], _SLICE)
+    for start in range(0, n_vectors, _SLICE):
+        part = slice(start, min(start + _SLICE, n_vectors))
+        lanes[:, : part.stop - start] = vectors(columns, part)
+        kernels.fill_column_products(
+            columns.data, columns.indices, columns.indptr, lanes, out[part]
+        )
+    return out
 
 
 def grams(members: Array, edges: Ints, size: int, block: Block) -> list[Floats]:
@@ -99,14 +123,6 @@ def grams(members: Array, edges: Ints, size: int, block: Block) -> list[Floats]:
     tile = aligned_zeros(n_genes, padded(height) | LANES)
     kernels.add_grams(block, members, edges, tile, out)
     return [out]
-
-
-def by_vector(outs: Sequence[Floats], n_vectors: int) -> Floats:
-    """Vectors × genes, from slices of genes × vectors."""
-    rows = np.empty((n_vectors, len(outs[0])))
-    for part, out in zip(slices(n_vectors), outs, strict=True):
-        rows[part] = out.T[: len(rows[part])]
-    return rows
 
 
 def add_arrays(totals: list[Floats], parts: list[Floats]) -> list[Floats]:
@@ -136,10 +152,6 @@ def by_label(labels: Ints) -> Ints:
 
 def bounds(sizes: Sequence[int] | Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
-
-
-def slices(width: int) -> list[slice]:
-    return [slice(start, start + _WIDTH) for start in range(0, width, _WIDTH)]
 
 
 def in_lanes(columns: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from .._types import Array, Floats, Ints
-from .lanes import LANES, add_scaled, tally
+from .lanes import LANES, add_scaled, fma, get, put, tally
 
 # `_nrt=False` on what is called once a row: counting references would cost more than a short row.
 
@@ -56,7 +56,7 @@ def row_buffers(block: Block) -> tuple[Array, Floats]:
     return np.empty(size, np.uint32), np.empty(size + _TABLE)
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
 def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
     """Put row `i` into the buffers, and return its length. Zeros may be left out."""
     stored = block.values[block.starts[i] : block.stops[i]]
@@ -125,7 +125,7 @@ def fill_moments(
         lows[j], highs[j] = -tallies[j, 4], tallies[j, 3]
 
 
-@njit(nogil=True, cache=True, _nrt=False)
+@njit(nogil=True, cache=True, _nrt=False, forceinline=True)
 def _add_outer(columns: Array, values: Floats, n: int, vector: Floats, out: Floats) -> None:
     width = len(vector)
     for k in range(n):
@@ -134,17 +134,18 @@ def _add_outer(columns: Array, values: Floats, n: int, vector: Floats, out: Floa
             add_scaled(out, at + lane, value, vector, lane)
 
 
-@njit(nogil=True, cache=True)
-def add_products(block: Block, vectors: Floats, out: Floats) -> None:
+@njit(nogil=True, cache=True, _nrt=False)
+def add_products(
+    block: Block, columns: Array, values: Floats, vectors: Floats, out: Floats
+) -> None:
     """`out += block.T @ vectors`. The width of both is a multiple of `LANES`."""
-    columns, values = row_buffers(block)
     for i in range(len(block.starts)):
         _add_outer(columns, values, read_row(block, i, columns, values), vectors[i], out)
 
 
 @njit(nogil=True, cache=True)
 def add_gram_products(block: Block, rows: Array, weights: Floats, out: Floats) -> None:
-    """`out += block.T @ block @ W`, with `W[j] = weights[rows[j]]`, or zero if `rows[j]` is 0."""
+    """`out += block.T @ block @ W`, with `W[j] = weights[rows[j] - 1]`, or 0 if `rows[j]` is."""
     columns, values = row_buffers(block)
     weighted, width = np.empty_like(columns), out.shape[1]
     vector = np.empty(width)
@@ -155,11 +156,33 @@ def add_gram_products(block: Block, rows: Array, weights: Floats, out: Floats) -
             hits += np.uint64(rows[columns[k]] != 0)
         vector[:] = 0.0
         for k in weighted[:hits]:
-            at, value = np.int64(rows[columns[k]]) * width, values[k]
+            at, value = (np.int64(rows[columns[k]]) - 1) * width, values[k]
             for lane in range(0, width, LANES):
                 add_scaled(vector, lane, value, weights, at + lane)
         if hits:
             _add_outer(columns, values, n, vector, out)
+
+
+@njit(nogil=True, cache=True)
+def fill_column_products(
+    data: Floats, indices: Array, indptr: Array, vectors: Floats, out: Floats
+) -> None:
+    """`out = vectors.T @ X` for a CSC matrix, with a column's sums in registers.
+
+    `vectors` has `QUAD * LANES` columns, of which `out` may want fewer.
+    """
+    vectors = vectors.reshape(-1, LANES)
+    zeros, sums = np.zeros((1, LANES)), np.empty((QUAD, LANES))
+    for j in range(out.shape[1]):
+        a = b = c = d = get(zeros, 0)
+        for k in range(np.uint64(indptr[j]), np.uint64(indptr[j + 1])):
+            value, at = data[k], QUAD * np.int64(indices[k])
+            a, b = fma(value, get(vectors, at), a), fma(value, get(vectors, at + 1), b)
+            c, d = fma(value, get(vectors, at + 2), c), fma(value, get(vectors, at + 3), d)
+        for row, total in enumerate((a, b, c, d)):
+            put(sums, row, total)
+        for v in range(len(out)):
+            out[v, j] = sums[v // LANES, v % LANES]
 
 
 @njit(nogil=True, cache=True, _nrt=False)

@@ -85,19 +85,13 @@ class Matrix:
 
     def products(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
-        outs = self.reduce(blocks.products, blocks.add_arrays, vectors)
-        return blocks.by_vector(outs, vectors.shape[1])
+        [total] = self.reduce(blocks.products, blocks.add_arrays, vectors)
+        return np.ascontiguousarray(total)
 
     def gram_products(self, genes: Ints, weights: Floats) -> Floats:
-        """`(X[:, genes] @ weights).T @ X`."""
-        parts = []
-        for part in blocks.slices(weights.shape[1]):
-            used = np.flatnonzero(weights[:, part].any(axis=1))
-            rows = np.zeros(self.shape[1], np.uint32)
-            rows[genes[used]] = 1 + np.arange(len(used))
-            parts.append((rows, blocks.in_lanes(np.pad(weights[used, part], ((1, 0), (0, 0))))))
-        outs = self.reduce(partial(blocks.gram_products, parts), blocks.add_arrays)
-        return blocks.by_vector(outs, weights.shape[1])
+        """`(X[:, genes] @ weights).T @ X`, for distinct genes."""
+        [total] = self.reduce(partial(blocks.gram_products, genes, weights), blocks.add_arrays)
+        return np.ascontiguousarray(total)
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
         """`X[:, genes].T @ X[:, genes]` for each set of genes."""

@@ -113,8 +113,9 @@ class Design:
         values = nothing if values is None else values
         stats = matrix.moments(labels, int(labels.max()) + 1)
         matrix = well_conditioned(matrix, stats)
-        sums = take_sums(matrix, stats, labels, covariates, values - values[:1])
-        return cls(matrix, sums, labels, covariates, values - values[:1], center, values[0])
+        origins, values = values[0], values - values[0]
+        sums = take_sums(matrix, stats, labels, covariates, values)
+        return cls(matrix, sums, labels, covariates, values, center, origins)
 
     def correlate_values(self, column: int) -> tuple[Floats, Floats]:
         """Every gene's inner product with a continuous target, and what covariates leave of it."""

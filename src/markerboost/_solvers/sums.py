@@ -39,7 +39,7 @@ def take_sums(
     if shifted.offsets is not None:
         moments = compact(shifted.moments(labels, len(stats.sizes)))
     levels = list(map(shifted.moments, covariates.factors, covariates.n_levels))
-    vectors = np.hstack([covariates.numeric, values])
+    vectors = np.hstack([covariates.numeric, values]) if covariates.numeric.size else values
     products = shifted.products(vectors) if vectors.size else np.empty((0, shifted.shape[1]))
     return Sums(stats, moments, levels, products)
 

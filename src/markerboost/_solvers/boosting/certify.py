@@ -107,7 +107,7 @@ class _Search:
         self.rivals = NO_GENES
         if len(working) < len(self.target.genes):
             used = working.searchsorted(self.path.members)
-            self._gram = gram[used[:, None], used]
+            self._gram = gram.take(used, 0).take(used, 1)
             self._find_rivals()
 
     def needs_probes(self) -> bool:
@@ -137,7 +137,7 @@ class _Search:
         """Gram–Schmidt, for a vector of squared `length` with coordinates `inside` the basis."""
         rest = length - inside @ inside
         if rest > 1e-4 * abs(length):
-            new = (products - inside @ self._loadings) / np.sqrt(rest)
+            new = (products - inside.dot(self._loadings)) / np.sqrt(rest)
             self._loadings = np.concatenate([self._loadings, new[None]])
 
     def _find_rivals(self) -> None:

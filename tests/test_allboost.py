@@ -54,6 +54,14 @@ def test_matches_structboost(layout, options, center):
         assert_allclose(ours[1].beta_path, history.beta_path, rtol=0, atol=1e-10)
 
 
+@pytest.fixture(params=["whole", "fetch"])
+def either_route(request, monkeypatch):
+    """With features as few as here, a long path would never have to fetch columns."""
+    if request.param == "fetch":
+        monkeypatch.setattr("markerboost._solvers.boosting.certify._MOST_WHOLE", 0)
+
+
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("seed", range(40))
 def test_path_is_that_of_a_full_scan(seed):
     random = np.random.default_rng(seed)
@@ -71,6 +79,7 @@ def test_path_is_that_of_a_full_scan(seed):
         assert_allclose(beta[t], expected, atol=1e-9)
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("stepno", [20, 120])
 def test_gene_that_only_matters_once_others_are_in(stepno):
     random = np.random.default_rng(0)
@@ -84,6 +93,7 @@ def test_gene_that_only_matters_once_others_are_in(stepno):
     assert history.selection[0].tolist() == full_scan(x, signal, stepno=stepno)[1]
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("stepno", [20, 100])
 def test_shift_and_scale_change_no_pick(layout, stepno):
     x, y = factor_data(2)

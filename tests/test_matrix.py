@@ -30,15 +30,27 @@ def test_reductions(container, normalise):
         assert_array_equal(moments.counts, members @ (dense != 0))
         assert_allclose([moments.lows, moments.highs], [dense.min(axis=0), dense.max(axis=0)])
 
-        vectors, weights = random.normal(size=(len(dense), 70)), random.normal(size=(3, 70))
-        assert_allclose(view.products(vectors), vectors.T @ dense, atol=1e-9)
-        expected = (dense[:, [4, 1, 9]] @ weights).T @ dense
-        assert_allclose(view.gram_products(np.array([4, 1, 9]), weights), expected, atol=1e-8)
+        for width in (11, 70):
+            vectors, weights = (
+                random.normal(size=(len(dense), width)),
+                random.normal(size=(3, width)),
+            )
+            weights[1, :40] = 0
+            assert_allclose(view.products(vectors), vectors.T @ dense, atol=1e-9)
+            expected = (dense[:, [4, 1, 9]] @ weights).T @ dense
+            assert_allclose(view.gram_products(np.array([4, 1, 9]), weights), expected, atol=1e-8)
         assert_allclose(view.times(vectors[: dense.shape[1]]), dense @ vectors[: dense.shape[1]])
         for sets in ([[1, 5], [], list(range(10, 31))], [range(12)] * 4):
             sets = [np.array(genes, int) for genes in sets]
             for own, gram in zip(sets, view.grams(sets), strict=True):
                 assert_allclose(gram, dense[:, own].T @ dense[:, own])
+
+
+def test_grams_over_several_tiles(container):
+    x, sets = factor_data(0, n=700, p=60)[0], [np.arange(3, 30), np.array([50, 2]), np.arange(0)]
+    x = np.round(x**2)
+    for own, gram in zip(sets, take_matrix(container(x), "X", 1).matrix.grams(sets), strict=True):
+        assert_array_equal(gram, x[:, own].T @ x[:, own])
 
 
 @pytest.mark.usefixtures("small_blocks")

@@ -74,7 +74,7 @@ def _markers_and_path(
     for signature, first, size in zip(signatures, firsts.tolist(), sizes.tolist(), strict=True):
         paths[: len(signature.path), first : first + size] = signature.path
         paths[len(signature.path) :, first : first + size] = signature.path[-1]
-    changed = np.diff(paths, axis=0, prepend=0.0) != 0
+    changed = np.concatenate([paths[:1] != 0, paths[1:] != paths[:-1]])
 
     inside = joined("inside")
     outside = (joined("overall") - inside).clip(0) / summary["n_reference"][owners].clip(1)
@@ -97,7 +97,7 @@ def _markers_and_path(
         "mean": means,
         "mandatory": mandatory,
     }
-    steps, columns = np.nonzero(changed)
+    steps, columns = np.divmod(np.flatnonzero(changed), max(len(genes), 1))
     order = owners[columns].argsort(kind="stable")
     steps, columns = steps[order], columns[order]
     path = {

@@ -55,12 +55,12 @@ class Screen:
 
     def __init__(self, design: Design, allowed: Bools, filters: Filters) -> None:
         self._design, self._filters = design, filters
-        self._genes = np.flatnonzero(allowed & design.usable)
+        self._allowed = allowed & design.usable
         self._fixable = design.adjusted > REDUNDANT * design.norms
         self._variances = design.adjusted / (design.n_cells - design.covariates.rank)
         self._bar = 0.0
         if filters.noise_level is not None:
-            n_tests = max(len(self._genes), 1) * (1 if filters.sign else 2)
+            n_tests = max(int(self._allowed.sum()), 1) * (1 if filters.sign else 2)
             self._bar = math.log(n_tests / filters.noise_level)
 
     def group(self, label: int, given: Ints) -> Target:
@@ -116,7 +116,7 @@ class Screen:
     ) -> Target:
         design, filters = self._design, self._filters
         genes, passed, n_eligible = _filter(
-            NO_GENES if reason else self._genes, products, filters.sign,
+            np.zeros_like(self._allowed) if reason else self._allowed, products, filters.sign,
             design.counts, *counts, filters.min_fraction,
             design.stats.lows, design.means, design.stats.highs, *extent, self._bar,
         )  # fmt: skip
@@ -143,7 +143,7 @@ class Screen:
 
 @njit(nogil=True, cache=True, error_model="numpy")
 def _filter(
-    genes: Ints, products: Floats, sign: int,
+    allowed: Bools, products: Floats, sign: int,
     all_counts: Array, counts: Array, n_inside: int, n_outside: int, min_fraction: float,
     lows: Floats, means: Floats, highs: Floats,
     norm: float, y_low: float, y_high: float, variances: Floats, bar: float,
@@ -156,23 +156,25 @@ def _filter(
     `h(u) = (1 + u) log(1 + u) - u`. Unlike a normal tail, this holds for a gene seen in three
     cells. A gene passes if the chance is at most `exp(-bar)`.
     """
-    kept, n, passed, n_detected = np.empty(len(genes), np.int64), 0, 0, 0
-    for gene in genes:
-        j = np.uint64(gene)
-        product, variance = products[j], norm * variances[j]
+    # The cheap filters come first, in a loop without branches: their outcomes are unpredictable.
+    stages, passed, n_detected = np.empty(len(allowed), np.uint8), 0, 0
+    for j in range(len(allowed)):
+        product, inside, outside = products[j], counts[j], all_counts[j] - counts[j]
         # A gene that is lower in the group has to be seen in the reference.
         lower = ((sign or product) < 0) & (n_outside > 0)
-        fraction = (all_counts[j] - counts[j] if lower else counts[j]) / (
-            n_outside if lower else n_inside
-        )
+        common = (outside if lower else inside) / (n_outside if lower else n_inside) >= min_fraction
         directed = (sign == 0) | (sign * product > 0)
-        n_detected += fraction >= min_fraction
-        detected = directed & (fraction >= min_fraction)
-        passed = max(passed, 1 + directed + detected)
         # Bennett's bound is never below the normal one, which is much cheaper.
-        if not (detected & (product**2 >= 2 * bar * variance)):
+        strong = product**2 >= 2 * bar * (norm * variances[j])
+        stages[j] = stage = allowed[j] * (1 + directed * (1 + common * (1 + strong)))
+        passed, n_detected = max(passed, stage), n_detected + (allowed[j] & common)
+
+    kept, n = np.empty(len(allowed), np.int64), 0
+    for j in range(len(allowed)):
+        if stages[j] < 4:
             continue
         if bar > 0:
+            product, variance = products[j], norm * variances[j]
             along, against = highs[j] - means[j], means[j] - lows[j]
             if product < 0:
                 along, against = against, along
@@ -180,6 +182,6 @@ def _filter(
             u = largest * abs(product) / variance
             if variance / largest**2 * ((1 + u) * math.log1p(u) - u) < bar:
                 continue
-        kept[n] = gene
+        kept[n] = j
         n += 1
-    return kept[:n].copy(), passed + (n > 0), n_detected
+    return kept[:n].copy(), min(passed, 3) + (n > 0), n_detected

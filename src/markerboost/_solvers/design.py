@@ -132,7 +132,8 @@ class Design:
     def correlate_label(self, label: int) -> tuple[Floats, Floats | None]:
         """The same for a label's 0/1 indicator. Without covariates, the second is `None`."""
         share = self.stats.sizes[label] / self.n_cells
-        products = self._label_sums[label] - share * self._sums
+        products = -share * self._sums
+        products += self._label_sums[label]
         if not self.covariates.rank:
             return products, None
         indicator = (self.labels == label) - share

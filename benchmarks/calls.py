@@ -5,6 +5,7 @@ A call is a function that prepares what is not timed, and returns what is.
 
 import io
 import logging
+import pickle
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -203,7 +204,7 @@ def scanpy_dotplot(case):
     return lambda: saved(lambda: draw(case.given(adata)))
 
 
-def scanpy_script(case, figures=False):
+def scanpy_script(case, figures=False, extras=False):
     file = case.file
     plots = (
         sc.pl.rank_genes_groups,
@@ -218,8 +219,20 @@ def scanpy_script(case, figures=False):
         sc.get.rank_genes_groups_df(adata, None).to_csv(case.folder / "scanpy.csv")
         for draw in plots if figures and len(case.drawn) < MOST_DRAWN else ():
             saved(partial(draw, adata, show=False), dpi=200)
+        if extras:
+            workbook_and_model(adata, case.folder)
 
     return run
+
+
+def workbook_and_model(adata, folder):
+    """The rest of what `find` writes, for no more than each group's five best genes."""
+    from sklearn.linear_model import LogisticRegression
+
+    best = sc.get.rank_genes_groups_df(adata, None).groupby("group", observed=True).head(5)
+    best.to_excel(folder / "scanpy.xlsx", engine="xlsxwriter")
+    model = LogisticRegression().fit(adata[:, best["names"].unique()].X, adata.obs[BY].cat.codes)
+    (folder / "scanpy.pickle").write_bytes(pickle.dumps(model))
 
 
 def plot(function, options=lambda case: {}):
@@ -260,6 +273,7 @@ T_TEST = Peer("t-test", for_peer(sc.tl.rank_genes_groups, BY, method="t-test"))
 LOGREG = Peer("logreg", for_peer(sc.tl.rank_genes_groups, BY, method="logreg"), slow=True)
 RANKING_PLOT = (Peer("scanpy", scanpy_ranking_plot),)
 LONG_PLOT = (Peer("scanpy", scanpy_long_ranking_plot),)
+FIND_TABLES = command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno, "--no-figures"])
 
 #: The calls of each table.
 TABLES = {
@@ -341,9 +355,10 @@ TABLES = {
     },
     "Commands": {
         "find --no-figures": Call(
-            command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno, "--no-figures"]),
-            (Peer("scanpy", scanpy_script),),
+            FIND_TABLES,
+            (Peer("scanpy, workbook and model", partial(scanpy_script, extras=True)),),
         ),
+        "the same": Call(FIND_TABLES, (Peer("scanpy, CSV alone", scanpy_script),)),
         "find": Call(
             command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno]),
             (Peer("scanpy with figures", partial(scanpy_script, figures=True)),),

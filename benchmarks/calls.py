@@ -20,6 +20,7 @@ import markerboost as mb
 from markerboost.cli import main
 
 from .common import log_normalised
+from .shapes import sized
 
 BY, PANEL_GENES, CACHED_GENES, MOST_DRAWN = "cell_type", 20, 1000, 100
 SOFTMAX = {"objective": "multi:softprob", "alpha": 0.01, "reg_lambda": 0.001}
@@ -40,6 +41,11 @@ class Case:
         """Writing to a view makes it a copy, so each run needs a new one."""
         adata = self.adata if adata is None else adata
         return adata[np.arange(adata.n_obs)] if self.shape.view else adata
+
+    @cached_property
+    def tiny(self):
+        (self.folder / "tiny").mkdir()
+        return Case(self.shape._replace(make=sized(200, 200, 3), stepno=2), self.folder / "tiny")
 
     @cached_property
     def logged(self):

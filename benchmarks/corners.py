@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -20,9 +21,9 @@ from .common import quieten
 from .shapes import SHAPES
 from .stopwatch import Timing, apart, within
 
-LIMIT = 12  # seconds for any call
+LIMIT = 15  # seconds for any call
 # A slow peer is stopped once it has taken this many seconds, and this many times our time.
-PATIENCE, _LEAD = 1, 1.5
+PATIENCE, _LEAD = 2, 1.5
 _CLOSE = 1.4
 
 
@@ -34,11 +35,12 @@ def measure(case, names, limit, patience):
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             try:
                 function = prepare(case)
+                time_it = partial(apart, warm_up=prepare(case.tiny)) if forked else within
             except Exception as error:
                 return Timing(0, error=type(error).__name__)
             # A full collection of all that earlier calls left would fall on one run at random.
             gc.freeze()
-            timing = (apart if forked else within)(function, seconds)
+            timing = time_it(function, seconds)
             gc.unfreeze()
         plt.close("all")
         return timing

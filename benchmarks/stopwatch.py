@@ -14,6 +14,7 @@ from .common import once, seconds
 
 _BUDGET = 0.15  # seconds within which a quick call is repeated
 _RUN_TWICE = 3.0  # a first run may pay for what later ones find ready
+_WARM_UP = 10.0
 
 
 class Timing(NamedTuple):
@@ -74,13 +75,19 @@ def within(function, limit):
     return Timing(statistics.median_low(times))
 
 
-def apart(function, limit):
-    """The same in a child process, which can be stopped anywhere."""
+def apart(function, limit, warm_up):
+    """The same in a child process, which can be stopped anywhere.
+
+    `warm_up` is the call on a tiny input. It keeps imports, and a child that hangs, from passing
+    for a slow call.
+    """
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def run():
         # tqdm's own lock is shared with the parent, and a child that is killed may hold it.
         tqdm.set_lock(RLock())
+        _run(warm_up, _WARM_UP)
+        sender.send(None)
         first, _ = _run(function, 2 * limit)
         sender.send(first)
         # The first run in a child pays for copying pages, so one that ends in time is run again.
@@ -89,6 +96,9 @@ def apart(function, limit):
     child = multiprocessing.get_context("fork").Process(target=run)
     child.start()
     try:
+        if not receiver.poll(_WARM_UP):
+            return Timing(0, error="hung")
+        receiver.recv()
         if not receiver.poll(limit):
             return Timing(limit, stopped=True)
         first = receiver.recv()

@@ -10,8 +10,8 @@ from markerboost._inputs.matrix import take_matrix
 from markerboost._solvers.covariates import Covariates
 from markerboost._solvers.design import Design
 from markerboost._solvers.panel.draft import Brief, draft_panel
-from markerboost._solvers.panel.sample import Sample
 from markerboost._solvers.resampling.panel_scores import discriminant_calls
+from markerboost._solvers.sample import Sample
 
 
 def genes(adata, n_genes, groupby="cell_type", **options):

@@ -14,7 +14,7 @@ from .._matrix.memory import unsigned
 from .._types import Array, Bools, Floats, Ints
 from .groups import variance_floor
 from .linear.softmax import softmax_weights, thinned_design
-from .panel.sample import Sample
+from .sample import Sample
 
 _CELLS, _FEWEST_PER_GROUP = 30_000, 100
 _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them
@@ -66,10 +66,8 @@ def describe_groups(matrix: Matrix, labels: Ints) -> Training:
     sizes = np.bincount(labels)
     design = thinned_design(matrix, labels, max(_CELLS // len(sizes), _FEWEST_PER_GROUP))
     cells, genes = np.arange(design.n_cells), np.arange(matrix.shape[1])
-    sample, means = (
-        Sample.read(design, cells, genes),
-        design.stats.sums / design.stats.sizes[:, None],
-    )
+    sample = Sample.read(design, cells, genes)
+    means = design.stats.sums / design.stats.sizes[:, None]
     covariance, _ = sample.scatter(cells, genes, means - (design.means - design.centres))
     covariance += np.diag(_SHRINKAGE * covariance.diagonal() + variance_floor(covariance, means))
     return Training(sample, sizes, means, covariance)

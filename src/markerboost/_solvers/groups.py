@@ -1,9 +1,6 @@
-"""Samples of the cells of each group, and their means and covariance."""
-
-from typing import Any
+"""Small tools for labelled cells: which to sample, and how far their groups lie apart."""
 
 import numpy as np
-from scipy import sparse
 
 from .._matrix import Matrix
 from .._matrix.blocks import by_label
@@ -29,21 +26,6 @@ def renumbered(labels: Ints) -> tuple[Ints, Ints]:
     """The labels that occur, and each cell's place among them."""
     occurs = np.bincount(labels) > 0
     return np.flatnonzero(occurs), (occurs.cumsum() - 1)[labels]
-
-
-def group_means(values: Any, labels: Ints) -> Any:
-    """Of dense or sparse values, for labels of which none is absent."""
-    sizes = np.bincount(labels)
-    shares = 1 / sizes[labels], labels, np.arange(len(labels) + 1)
-    return sparse.csc_array(shares, (len(sizes), len(labels))) @ values
-
-
-def within_groups(values: Floats, labels: Ints) -> tuple[Floats, Floats]:
-    """The means of the groups, and the mean of their covariances."""
-    sizes, means = np.bincount(labels), group_means(values, labels)
-    residuals = values - means[labels]
-    residuals /= np.sqrt(sizes * len(sizes))[labels, None]
-    return means, residuals.T @ residuals
 
 
 def variance_floor(covariance: Floats, means: Floats) -> Floats:

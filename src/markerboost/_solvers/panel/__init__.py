@@ -1,7 +1,7 @@
 """One ordered list of genes for all groups together.
 
-From sums alone, `draft` and `pool` pick the few hundred genes that are worth a look. `sample`
-reads those genes for some of the cells, and `search` chooses among them.
+From sums alone, `draft` and `pool` pick the few hundred genes that are worth a look. A `Sample`
+holds those genes for some of the cells, and `search` chooses among them.
 """
 
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from ..._types import Floats, Ints
 from ..covariates import Covariates
 from ..design import Design
 from ..groups import firsts, renumbered
+from ..sample import Sample
 from .draft import Brief, Draft, draft_panel
-from .sample import Sample
 from .search import Groups, measure, search
 
 _CELLS, _FEWEST_PER_GROUP = 15_000, 50

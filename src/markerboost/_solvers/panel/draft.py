@@ -3,11 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from ..._types import Bools, Floats, Ints
 from ..covariates import REDUNDANT
 from ..design import Design
-from ..groups import group_means, pair_distances
+from ..groups import pair_distances
 from .pool import find_pool
 
 
@@ -41,7 +42,8 @@ def draft_panel(design: Design, brief: Brief) -> Draft:
     sizes, covariates, served = design.stats.sizes, design.covariates, brief.served
     effects = means = design._label_sums / sizes[:, None]
     if covariates.rank:
-        shares = group_means(covariates.columns, design.labels).toarray()
+        members = sparse.eye_array(len(sizes), format="csr")[design.labels]
+        shares = (members.T @ covariates.columns).toarray() / sizes[:, None]
         coordinates = sizes[:, None] * (shares - covariates.means) @ covariates.whitening
         effects, comparable = _group_effects(design, means, coordinates)
         served = served & comparable

@@ -12,8 +12,8 @@ from ..covariates import Covariates
 from ..groups import variance_floor
 from ..panel import choose, sampled
 from ..panel.draft import Brief, Draft, draft_panel
-from ..panel.sample import Sample
 from ..panel.search import describe
+from ..sample import Sample
 from .block_sums import part_design, sums_per_block
 
 _TEST_CELLS = 10_000  # per fold

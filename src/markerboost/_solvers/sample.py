@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numba import njit
 
-from ..._matrix.kernels import Block, read_row, row_buffers
-from ..._types import Array, Floats, Ints
-from ..design import Design
+from .._matrix.kernels import Block, read_row, row_buffers
+from .._types import Array, Floats, Ints
+from .design import Design
 
 _TILE = 2048  # cells whose products are summed in single precision
 

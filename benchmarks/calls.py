@@ -151,6 +151,8 @@ def structboost(name, case):
     def run():
         matrix, targets, fixed = structboost_inputs(adata, case.shape.covariates)
         options = {"mandatory_features": fixed, "stepno": case.shape.stepno}
+        if name == "stability_selection":
+            options["n_subsamples"] = case.shape.n_subsamples
         return getattr(structboost, name)(matrix, targets, **options)
 
     return run
@@ -288,7 +290,9 @@ TABLES = {
             lambda c: partial(mb.allboost, **c.arrays), beside_structboost("allboost")
         ),
         "stability_selection": Call(
-            lambda c: partial(mb.stability_selection, **c.arrays),
+            lambda c: partial(
+                mb.stability_selection, **c.arrays, n_subsamples=c.shape.n_subsamples
+            ),
             beside_structboost("stability_selection"),
         ),
         "compute_covariance_cache": Call(

@@ -67,7 +67,7 @@ class Matrix:
 
     def row_summaries(self) -> Floats:
         """Cells × (total, lowest, highest, how far from whole); the range is taken to hold zero."""
-        return np.concatenate(list(self._map(kernels.row_summaries)))
+        return np.concatenate(list(self.map(kernels.row_summaries)))
 
     def moments(self, labels: Ints, n_labels: int) -> Moments:
         """Statistics of the cells that share a label, for labels in `range(n_labels)`."""
@@ -114,7 +114,7 @@ class Matrix:
 
     def map_csr(self, function: Callable[[Any], R]) -> Iterator[R]:
         """`function` of each block of rows as a CSR matrix, in order."""
-        return self._map(partial(blocks.with_csr, function))
+        return self.map(partial(blocks.with_csr, function))
 
     def times(self, weights: Floats) -> Floats:
         """`X @ weights`, for genes × k weights."""
@@ -148,7 +148,11 @@ class Matrix:
 
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""
-        return sum(map(int, self._map(kernels.checksum, np.arange(self.shape[0])))) % 2**64
+        return sum(map(int, self.map(kernels.checksum, np.arange(self.shape[0])))) % 2**64
+
+    def map(self, function: Callable[..., R], *per_cell: Array) -> Iterator[R]:
+        """`function(block, *its rows of per_cell)` for each block, in order."""
+        return self.source.map(self._task(function), self._jobs(per_cell), self.genes, self.n_jobs)
 
     def reduce(
         self,
@@ -170,10 +174,6 @@ class Matrix:
             wanted[self.genes], slots[self.genes] = 1, np.arange(len(self.genes))
         offsets = _OFF if self.offsets is None else self.offsets[self.genes]
         return {"genes": self.genes, "wanted": wanted, "slots": slots, "offsets": offsets}
-
-    def _map(self, function: Callable[..., R], *per_cell: Array) -> Iterator[R]:
-        """`function(block, *its rows of per_cell)` for each block, in order."""
-        return self.source.map(self._task(function), self._jobs(per_cell), self.genes, self.n_jobs)
 
     def _task(self, function: Callable[..., Any]) -> Task:
         return partial(blocks.run, function, self._columns())

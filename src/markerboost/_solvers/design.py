@@ -39,6 +39,8 @@ class Design:
         The matrix, in which genes far from zero have been shifted, and its means.
     stats, means, counts
         Moments of the matrix as given, per label; its means; its non-zero values per gene.
+    label_sums, covariate_loadings
+        Of the matrix: its sums per label, and its coordinates in the covariates' basis.
     values, origins
         The continuous targets are their sum: the first stay near zero, for accuracy.
     norms, spreads
@@ -66,7 +68,7 @@ class Design:
         self.head_starts: dict[int, HeadStart] = {}
         self._known_grams: dict[int, tuple[Ints, Floats]] = {}
 
-        self.stats, self._label_sums = sums.stats, sums.shifted.sums
+        self.stats, self.label_sums = sums.stats, sums.shifted.sums
         self._sums = totals = sums.shifted.sums.sum(axis=0)
         self.centres = totals / n
         self.means = self.centres if sums.shifted is sums.stats else self.stats.sums.sum(axis=0) / n
@@ -80,12 +82,12 @@ class Design:
             (squares - own**2 / np.maximum(sizes, 1)[:, None]) / np.maximum(sizes - 1, 1)[:, None]
             for sizes, own, squares, *_ in sums.levels
         ]
-        self._covariate_loadings = np.empty((0, len(totals)))
+        self.covariate_loadings = np.empty((0, len(totals)))
         if covariates.rank:
             raw = np.vstack([*(level.sums for level in sums.levels), sums.products[:n_numeric]])
             raw -= np.outer(covariates.means, totals)
-            self._covariate_loadings = covariates.whitening.T @ raw
-        self._loadings = np.column_stack([totals / np.sqrt(n), self._covariate_loadings.T])
+            self.covariate_loadings = covariates.whitening.T @ raw
+        self._loadings = np.column_stack([totals / np.sqrt(n), self.covariate_loadings.T])
         self._signed_loadings = self._loadings
         if not center:
             # The means are projected out all the same, for accuracy, and then added back.
@@ -93,7 +95,7 @@ class Design:
             self._loadings = np.column_stack([self._loadings, np.sqrt(n) * self.means])
             self.norms += n * self.means**2
         self.spreads = np.sqrt(self.norms / n)
-        self.adjusted = self.norms - (self._covariate_loadings**2).sum(axis=0)
+        self.adjusted = self.norms - (self.covariate_loadings**2).sum(axis=0)
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
 
     @classmethod
@@ -126,18 +128,18 @@ class Design:
             values = values + self.origins[column]
             return products + values.sum() * self.means, values
         if self.covariates.rank:
-            products -= self.covariates.coordinates(values - mean) @ self._covariate_loadings
+            products -= self.covariates.coordinates(values - mean) @ self.covariate_loadings
         return products, self.covariates.residual(values)
 
     def correlate_label(self, label: int) -> tuple[Floats, Floats | None]:
         """The same for a label's 0/1 indicator. Without covariates, the second is `None`."""
         share = self.stats.sizes[label] / self.n_cells
         products = -share * self._sums
-        products += self._label_sums[label]
+        products += self.label_sums[label]
         if not self.covariates.rank:
             return products, None
         indicator = (self.labels == label) - share
-        products -= self.covariates.coordinates(indicator) @ self._covariate_loadings
+        products -= self.covariates.coordinates(indicator) @ self.covariate_loadings
         return products, self.covariates.residual(indicator)
 
     def grams(self, sets: Mapping[int, Ints]) -> dict[int, Floats]:

@@ -40,7 +40,7 @@ class Draft(NamedTuple):
 def draft_panel(design: Design, brief: Brief) -> Draft:
     """For labels of which none is absent."""
     sizes, covariates, served = design.stats.sizes, design.covariates, brief.served
-    effects = means = design._label_sums / sizes[:, None]
+    effects = means = design.label_sums / sizes[:, None]
     if covariates.rank:
         members = sparse.eye_array(len(sizes), format="csr")[design.labels]
         shares = (members.T @ covariates.columns).toarray() / sizes[:, None]
@@ -56,7 +56,7 @@ def draft_panel(design: Design, brief: Brief) -> Draft:
     levels = means = means.take(pool, axis=1)
     effects, slopes = effects.take(pool, axis=1) if covariates.rank else means, None
     if covariates.rank:
-        left = design._covariate_loadings[:, pool] - coordinates.T @ effects
+        left = design.covariate_loadings[:, pool] - coordinates.T @ effects
         slopes = covariates.whitening @ left
         levels = means - shares @ slopes
     return Draft(pool, neighbours, sizes, means, effects - effects.mean(axis=0), levels, slopes)
@@ -68,7 +68,7 @@ def _group_effects(design: Design, means: Floats, coordinates: Floats) -> tuple[
     Also groups × groups: whether the covariates leave anything to compare the two by.
     """
     sizes = design.stats.sizes
-    products = sizes[:, None] * (means - design.centres) - coordinates @ design._covariate_loadings
+    products = sizes[:, None] * (means - design.centres) - coordinates @ design.covariate_loadings
     gram = np.diag(sizes) - np.outer(sizes, sizes) / design.n_cells - coordinates @ coordinates.T
     values, vectors = np.linalg.eigh(gram)
     kept = values > REDUNDANT * sizes.max()

@@ -1,5 +1,7 @@
 """The sums of each block of cells, and the design of any set of blocks from them."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,40 +11,50 @@ from ..._matrix.parts import per_part
 from ..._types import Floats, Ints
 from ..covariates import Covariates
 from ..design import Design
-from ..sums import Sums, add_sums, add_to_sums, take_sums, well_conditioned
+from ..sums import Sums, add_sums, add_to_sums, compact, take_sums, well_conditioned
 
 
 def sums_per_block(
     matrix: Matrix, blocks: Ints, labels: Ints, covariates: Covariates
 ) -> tuple[Design, dict[int, Sums]]:
     """The design of all cells, and the sums of each block. One pass as a rule."""
-    n_labels, nothing = int(labels.max()) + 1, np.empty((len(labels), 0))
-    size = 20 * (n_labels + sum(covariates.n_levels)) * matrix.shape[1]
+    nothing = np.empty((len(labels), 0))
+    size = 20 * (int(labels.max()) + 1 + sum(covariates.n_levels)) * matrix.shape[1]
 
-    def take(offsets: Floats | None) -> tuple[Sums, dict[int, Sums]]:
-        task = partial(_take_sums, labels, n_labels, covariates, nothing, offsets)
+    def take(shifted: Matrix) -> tuple[Sums, dict[int, Sums]]:
+        task = sums_task(shifted, labels, covariates, nothing, compacted=False)
         parts = per_part(matrix, blocks, task, add_to_sums, size)
         return add_sums([*parts.values()]), parts
 
-    total, parts = take(None)
+    total, parts = take(matrix)
     shifted = well_conditioned(matrix, total.stats)
-    if shifted.offsets is not None:
-        total, parts = take(shifted.offsets[shifted.genes])
+    if shifted is not matrix:
+        total, parts = take(shifted)
     return Design(shifted, total, labels, covariates, nothing, True, nothing[0]), parts
 
 
-def part_design(whole: Design, parts: list[Sums], cells: Ints) -> Design:
-    """The design of the cells that some blocks hold."""
+def part_design(whole: Design, sums: Sums, cells: Ints, n_jobs: int = 1) -> Design:
+    """The design of some of the cells, which have these sums."""
     return Design(
-        whole.matrix.take_rows(cells), add_sums(parts), whole.labels[cells],
+        replace(whole.matrix.take_rows(cells), n_jobs=n_jobs), sums, whole.labels[cells],
         whole.covariates.take_rows(cells), whole.values[cells], whole.center, whole.origins,
     )  # fmt: skip
 
 
+def sums_task(
+    shifted: Matrix, labels: Ints, covariates: Covariates, values: Floats, *, compacted: bool
+) -> Callable[[Matrix, Ints], Sums]:
+    """The sums of some rows of the matrix as given, and their places. It holds no matrix."""
+    n_labels = int(labels.max()) + 1
+    offsets = None if shifted.offsets is None else shifted.offsets[shifted.genes]
+    return partial(_take_sums, labels, n_labels, covariates, values, offsets, compacted)
+
+
 def _take_sums(
     labels: Ints, n_labels: int, covariates: Covariates, values: Floats, offsets: Floats | None,
-    matrix: Matrix, cells: Ints,
+    compacted: bool, matrix: Matrix, cells: Ints,
 ) -> Sums:  # fmt: skip
     stats = matrix.moments(labels[cells], n_labels)
+    stats = compact(stats) if compacted else stats
     shifted = matrix if offsets is None else matrix.shifted(offsets)
     return take_sums(shifted, stats, labels[cells], covariates.take_rows(cells), values[cells])

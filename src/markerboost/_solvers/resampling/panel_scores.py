@@ -14,6 +14,7 @@ from ..panel import choose, sampled
 from ..panel.draft import Brief, Draft, draft_panel
 from ..panel.search import describe
 from ..sample import Sample
+from ..sums import add_sums
 from .block_sums import part_design, sums_per_block
 
 _TEST_CELLS = 10_000  # per fold
@@ -51,7 +52,7 @@ def panel_with_scores(
         """Fold -1 trains on all cells."""
         if fold < 0:
             return _Run(draft_panel(whole, brief), train, train[:0])
-        others = [parts[k] for k in parts if k != fold]
+        others = add_sums([parts[k] for k in parts if k != fold])
         draft = draft_panel(part_design(whole, others, np.flatnonzero(folds != fold)), brief)
         test = order.compress(folds[order] == fold)[:_TEST_CELLS]
         return _Run(draft, train.compress(folds[train] != fold), test)

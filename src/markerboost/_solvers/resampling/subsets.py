@@ -18,10 +18,10 @@ from ..._matrix.parts import at_hand, per_part
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..candidates import Target
-from ..covariates import Covariates
 from ..design import Design, side_by_side
 from ..signatures import Problem, Solver, pose
-from ..sums import Sums, add_sums, add_to_sums, compact, take_sums
+from ..sums import Sums, add_sums, add_to_sums
+from .block_sums import part_design, sums_task
 from .rare import RareGenes
 
 R = TypeVar("R")
@@ -47,11 +47,10 @@ class Blocks:
         self.design = design = problem.design()
         self._blocks, self._rare = blocks, rare
         self._present = np.unique(blocks[blocks >= 0]).tolist()
-        n_labels, offsets = len(design.stats.sizes), design.matrix.offsets
-        self._take_sums = partial(
-            _take_sums, design.labels, n_labels, design.covariates, design.values,
-            None if offsets is None else offsets[design.matrix.genes],
-        )  # fmt: skip
+        n_labels = len(design.stats.sizes)
+        self._take_sums = sums_task(
+            design.matrix, design.labels, design.covariates, design.values, compacted=True
+        )
         # Bytes per block: of its sums, and of what `prepare` adds for the targets.
         n_vectors = design.values.shape[1] + design.covariates.numeric.shape[1]
         per_gene = 24 + 12 * n_labels + 20 * sum(design.covariates.n_levels) + 8 * n_vectors
@@ -76,9 +75,8 @@ class Blocks:
             scores[target.genes] += scores.max()
             contenders = solution.contenders[solution.contenders >= 0]
             likely = [target.mandatory, solution.members, contenders]
-            strongest = np.argsort(-scores)[
-                : max(_GENES_AT_HAND, _PER_MEMBER * len(solution.members))
-            ]
+            room = max(_GENES_AT_HAND, _PER_MEMBER * len(solution.members))
+            strongest = np.argsort(-scores)[:room]
             genes = np.union1d(strongest, target.genes[np.concatenate(likely)])
             kept.append((genes, target.genes[solution.members], solution.path[-1]))
         sets = [genes for genes, *_ in kept]
@@ -94,7 +92,7 @@ class Blocks:
 
     def subset(self, chosen: Bools, n_jobs: int = 1) -> Subset | None:
         """The problem on some blocks, or `None` if they hold no cells."""
-        whole, cells = self.design, np.flatnonzero(np.append(chosen, False)[self._blocks])
+        cells = np.flatnonzero(np.append(chosen, False)[self._blocks])
         blocks = [b for b in self._present if chosen[b]]
         if not blocks:
             return None
@@ -104,10 +102,7 @@ class Blocks:
             sums = self._take_sums(
                 replace(self.problem.matrix.take_rows(cells), n_jobs=n_jobs), cells
             )
-        design = Design(
-            replace(whole.matrix.take_rows(cells), n_jobs=n_jobs), sums, whole.labels[cells],
-            whole.covariates.take_rows(cells), whole.values[cells], whole.center, whole.origins,
-        )  # fmt: skip
+        design = part_design(self.design, sums, cells, n_jobs)
         problem = self._rare.allow_for(self.problem, design, chosen) if self._rare else self.problem
         targets = pose(problem, design)
         if self._at_hand:
@@ -136,15 +131,6 @@ class Blocks:
 
 def _total(parts: list[Floats]) -> Floats:
     return reduce(iadd, parts[1:], parts[0].copy())
-
-
-def _take_sums(
-    labels: Ints, n_labels: int, covariates: Covariates, values: Floats, offsets: Floats | None,
-    matrix: Matrix, cells: Ints,
-) -> Sums:  # fmt: skip
-    stats = compact(matrix.moments(labels[cells], n_labels))
-    shifted = matrix if offsets is None else matrix.shifted(offsets)
-    return take_sums(shifted, stats, labels[cells], covariates.take_rows(cells), values[cells])
 
 
 def _inner_products(

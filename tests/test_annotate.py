@@ -324,6 +324,12 @@ class TestFiles:
         with pytest.raises(ValueError, match="not finite"):
             broken.save(tmp_path / "model.json")
 
+    def test_any_name_is_saved_as_ascii(self, model, tmp_path):
+        named = replace(model, groups=["naïve", "\udce9", *model.groups[2:]])
+        named.save(tmp_path / "model.json")
+        assert (tmp_path / "model.json").read_bytes().isascii()
+        assert mb.load_model(tmp_path / "model.json").groups == named.groups
+
     def test_bad_files(self, model, tmp_path):
         path = tmp_path / "model.json"
         model.save(path)

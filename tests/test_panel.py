@@ -117,6 +117,16 @@ def test_a_single_cell_group_counts_in_the_reference(adata):
         assert row.pct_nz_reference == pytest.approx(detected[labels != row.group].mean())
 
 
+def test_folds_may_take_their_own_sums(adata, monkeypatch):
+    adata.X = adata.X.toarray()
+    adata.X[:, 5] += 1e4
+    options = {"n_genes": 8, "covariates": "donor", "normalize": False, "copy": True}
+    shared = mb.get.panel_df(mb.tl.panel(adata, "cell_type", **options))
+    monkeypatch.setattr("markerboost._solvers.resampling.block_sums._MOST_BYTES", 0)
+    own = mb.get.panel_df(mb.tl.panel(adata, "cell_type", **options))
+    pd.testing.assert_frame_equal(own, shared)
+
+
 def test_held_out_scores_do_not_leak():
     data = ad.AnnData(
         np.random.default_rng(0).normal(size=(240, 2000)), obs={"g": np.arange(240) % 2}

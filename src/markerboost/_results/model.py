@@ -63,14 +63,19 @@ class MarkerModel:
         content = {
             "kind": _KIND,
             "format_version": self.format_version,
-            "genes": self.genes,
-            "groups": self.groups,
+            "genes": _escaped(self.genes),
+            "groups": _escaped(self.groups),
             **self.classifier._asdict(),
-            "scale": self.scale._asdict(),
+            "scale": {name: _escaped(value) for name, value in self.scale._asdict().items()},
         }
         text = orjson.dumps(content, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY)
         with replacing(Path(path)) as draft:
             draft.write_bytes(text)
+
+
+def _escaped(value: Any) -> Any:
+    """Names as ASCII, which no editor's choice of encoding can spoil. orjson has no such mode."""
+    return orjson.Fragment(json.dumps(value)) if isinstance(value, list) else value
 
 
 @contextmanager
@@ -93,11 +98,9 @@ def replacing(path: Path) -> Iterator[Path]:
 @serial_blas()
 def load_model(path: str | os.PathLike[str]) -> MarkerModel:
     """Read a file that `MarkerModel.save` wrote. Nothing in the file is executed."""
-    text = Path(path).read_bytes()
     try:
-        # An editor may have saved it with a byte-order mark, or as UTF-16.
-        content = orjson.loads(text.decode(json.detect_encoding(text)))
-    except ValueError as error:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
         raise ValueError(
             f"{path} is not valid JSON: it is cut off, or not a markerboost model ({error})."
         ) from None

@@ -17,6 +17,8 @@ from .sums import Sums, take_sums, well_conditioned
 
 # The size of one pass's result, which every running block holds a copy of.
 _VALUES_PER_PASS = 2**22
+# A Gram matrix multiplies zeros too. So many of its products cost a fit as much as a stored value.
+_GRAM_PER_VALUE = 2000
 _VECTORS_PER_PASS = 2**11  # their weights are a dense table
 
 
@@ -167,6 +169,10 @@ class Design:
                 grams[key] = gram - self._explained(genes, genes)
                 known[key] = genes, grams[key]
         return grams
+
+    def cheap_gram_size(self, genes: Ints) -> float:
+        """How many genes have a Gram matrix for the cost of the usual passes over these."""
+        return float(_GRAM_PER_VALUE * self.counts[genes].sum(dtype=np.int64) / self.n_cells) ** 0.5
 
     def give_head_start(
         self, key: int, genes: Ints, gram: Floats, members: Ints, weights: Floats, onto: Ints,

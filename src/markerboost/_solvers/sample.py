@@ -26,8 +26,10 @@ class Sample(NamedTuple):
         """One pass. Cells and genes may be named more than once."""
         taken, genes = np.bincount(cells, minlength=design.n_cells) > 0, np.unique(genes)
         matrix = design.matrix.take_rows(np.flatnonzero(taken)).take_genes(genes)
-        parts = list(matrix.map(partial(_standardised, *_units(design, genes))))
-        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        values, first = np.empty(matrix.shape, np.float32), 0
+        for part in matrix.map(partial(_standardised, *_units(design, genes))):
+            values = part if len(part) == len(values) else values  # which spares the copy
+            values[first : (first := first + len(part))] = part
         return cls(values, taken.cumsum() - 1, genes, design)
 
     def scatter(

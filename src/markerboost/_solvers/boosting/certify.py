@@ -34,7 +34,7 @@ def boost_certified(
 ) -> dict[int, Path]:
     """The paths of the targets for which the proof comes cheaply."""
     expected_steps = settings.stepno if settings.n_genes is None else 2 * settings.n_genes
-    most_whole = max(min(_MOST_WHOLE, (_GRAM_VALUES / max(len(targets), 1)) ** 0.5), LEADERS)
+    most_whole = _most_whole(design, targets) if expected_steps > _MOST_STEPS and targets else 0
     searches = {}
     for t, target in enumerate(targets):
         if expected_steps <= _MOST_STEPS:
@@ -72,6 +72,13 @@ def _probe(design: Design, searches: Sequence["_Search"]) -> None:
     products = iter(design.products(fits, np.flatnonzero(wanted)))
     for search, own in zip(searches, probes, strict=True):
         search.learn([(fit, next(products)[places[search.target.genes]]) for fit in own])
+
+
+def _most_whole(design: Design, targets: Sequence[Target]) -> float:
+    """The most candidates for which their Gram matrix is cheaper than fetching columns."""
+    fetched = np.flatnonzero(np.bincount(np.concatenate([target.genes for target in targets])))
+    room = (_GRAM_VALUES / len(targets)) ** 0.5
+    return max(min(_MOST_WHOLE, room, design.cheap_gram_size(fetched)), LEADERS)
 
 
 class _Search:

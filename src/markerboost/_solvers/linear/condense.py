@@ -11,16 +11,19 @@ from .objectives import OBJECTIVES, Loss
 _MOST_FEATURES, _CELLS_PER_FEATURE = 256, 50
 
 
-def can_condense(matrix: Matrix, loss: Loss) -> bool:
-    few = matrix.shape[1] <= min(_MOST_FEATURES, matrix.shape[0] / _CELLS_PER_FEATURE)
-    return few and loss.objective is OBJECTIVES["reg:squarederror"] and not np.ptp(loss.weights)
-
-
 def condensed(matrix: Matrix, loss: Loss) -> tuple[Design, Loss]:
-    """Made-up cells, two for each feature and two more, on which every model has the same loss."""
+    """Where it pays, made-up cells on which every model has the same loss; else the real ones.
+
+    There are two for each feature, and two more.
+    """
+    few = matrix.shape[1] <= min(_MOST_FEATURES, matrix.shape[0] / _CELLS_PER_FEATURE)
+    if not few or loss.objective is not OBJECTIVES["reg:squarederror"] or np.ptp(loss.weights):
+        return Design.of(matrix), loss
     y = loss.y if loss.base_margin is None else loss.y - loss.base_margin
     design = Design.of(matrix, values=y.T)
     genes = np.flatnonzero(design.usable)
+    if len(genes) > design.cheap_gram_size(genes):
+        return design, loss
     lengths = np.sqrt(design.norms[genes])
     gram = design.grams({0: genes})[0] if len(genes) else np.empty((0, 0))
     values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))

@@ -8,7 +8,7 @@ from scipy import sparse
 from ..._matrix import Matrix
 from ..._types import Bools, Floats
 from ..design import Design
-from .condense import can_condense, condensed
+from .condense import condensed
 from .descent import Descent, Penalty
 from .layout import Layout
 from .objectives import Loss
@@ -46,9 +46,7 @@ def optimum(
     matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, tol: float, max_rounds: int
 ) -> Fit:
     """Solve on a working set, check all genes in one pass, admit the worst, and repeat."""
-    design, loss = (
-        condensed(matrix, loss) if can_condense(matrix, loss) else (Design.of(matrix), loss)
-    )
+    design, loss = condensed(matrix, loss)
     matrix = design.matrix
     (n_cells, n_genes), n_outputs = matrix.shape, len(loss.y)
     tolerances = _tolerances(design, loss, alpha, tol)

@@ -29,7 +29,8 @@ _helper = njit(
     fastmath={"reassoc", "contract"},
 )
 
-_TILE = 4096  # cells
+# A tile has at least so many cells, and so many values of the mean column.
+_TILE, _TILE_VALUES = 4096, 200
 _BATCH = 32  # the most columns that the published rounds read for one tile
 
 
@@ -41,6 +42,7 @@ class Columns(NamedTuple):
     starts: Ints  # columns × (the start of each tile, then the end)
     dense: Floats
     slots: Ints  # per column: its row in `dense`, or -1
+    height: int  # of a tile
 
 
 class Runs(NamedTuple):
@@ -53,10 +55,11 @@ def take_columns(matrix: Any, written_out: Sequence[int] | Ints = ()) -> Columns
     n_cells, n_columns = matrix.shape
     slots = np.full(n_columns, -1)
     slots[np.array(written_out, int)] = np.arange(len(written_out))
-    columns = Columns(
-        matrix.data, unsigned(matrix.indices), np.empty((n_columns, -(-n_cells // _TILE) + 1), int),
-        np.zeros((len(written_out), n_cells)), slots,
-    )  # fmt: skip
+    height = max(_TILE, _TILE_VALUES * n_cells * n_columns // max(matrix.nnz, 1))
+    height = min(height, max(n_cells, 1))
+    starts = np.empty((n_columns, -(-n_cells // height) + 1), int)
+    dense = np.zeros((len(written_out), n_cells))
+    columns = Columns(matrix.data, unsigned(matrix.indices), starts, dense, slots, int(height))
     _fill_columns(columns, matrix.indptr.astype(np.int64))
     return columns
 
@@ -66,9 +69,9 @@ def _fill_columns(columns: Columns, indptr: Ints) -> None:
     for j, slot in enumerate(columns.slots):
         k, end = indptr[j], indptr[j + 1]
         for tile in _tiles(columns):
-            while k + 64 < end and 0 < columns.rows[k + 64] < tile * _TILE:
+            while k + 64 < end and 0 < columns.rows[k + 64] < tile * columns.height:
                 k += 64
-            while k < end and columns.rows[k] < tile * _TILE:
+            while k < end and columns.rows[k] < tile * columns.height:
                 k += 1
             columns.starts[j, tile] = k
         columns.starts[j, -1] = end
@@ -89,8 +92,8 @@ def _span(columns: Columns, j: int, tile: int) -> range:
 
 @_helper
 def _cells(columns: Columns, tile: int) -> range:
-    end = min((tile + 1) * _TILE, columns.dense.shape[1])
-    return range(np.uint64(tile * _TILE), np.uint64(end))
+    end = min((tile + 1) * columns.height, columns.dense.shape[1])
+    return range(np.uint64(tile * columns.height), np.uint64(end))
 
 
 @_helper

@@ -13,24 +13,39 @@ from ..covariates import Covariates
 from ..design import Design
 from ..sums import Sums, add_sums, add_to_sums, compact, take_sums, well_conditioned
 
+# Blocks whose sums would take more than this are not kept, and each training set takes its own.
+_MOST_BYTES = 2**29
 
-def sums_per_block(
-    matrix: Matrix, blocks: Ints, labels: Ints, covariates: Covariates
-) -> tuple[Design, dict[int, Sums]]:
-    """The design of all cells, and the sums of each block. One pass as a rule."""
+
+def fold_designs(
+    matrix: Matrix, folds: Ints, labels: Ints, covariates: Covariates
+) -> tuple[Design, Callable[[int], Design]]:
+    """The design of all cells, and what gives that of all but a fold. One pass as a rule."""
     nothing = np.empty((len(labels), 0))
     size = 20 * (int(labels.max()) + 1 + sum(covariates.n_levels)) * matrix.shape[1]
 
     def take(shifted: Matrix) -> tuple[Sums, dict[int, Sums]]:
         task = sums_task(shifted, labels, covariates, nothing, compacted=False)
-        parts = per_part(matrix, blocks, task, add_to_sums, size)
+        parts = per_part(matrix, folds, task, add_to_sums, size)
         return add_sums([*parts.values()]), parts
 
+    def without(fold: int) -> Design:
+        cells = np.flatnonzero(folds != fold)
+        if parts:
+            return part_design(whole, add_sums([parts[k] for k in parts if k != fold]), cells)
+        task = sums_task(whole.matrix, labels, covariates, nothing, compacted=False)
+        return part_design(whole, task(replace(matrix.take_rows(cells), n_jobs=1), cells), cells)
+
+    if size * (int(folds.max()) + 1) > _MOST_BYTES:
+        parts: dict[int, Sums] = {}
+        whole = Design.of(matrix, labels=labels, covariates=covariates)
+        return whole, without
     total, parts = take(matrix)
     shifted = well_conditioned(matrix, total.stats)
     if shifted is not matrix:
         total, parts = take(shifted)
-    return Design(shifted, total, labels, covariates, nothing, True, nothing[0]), parts
+    whole = Design(shifted, total, labels, covariates, nothing, True, nothing[0])
+    return whole, without
 
 
 def part_design(whole: Design, sums: Sums, cells: Ints, n_jobs: int = 1) -> Design:

@@ -14,8 +14,7 @@ from ..panel import choose, sampled
 from ..panel.draft import Brief, Draft, draft_panel
 from ..panel.search import describe
 from ..sample import Sample
-from ..sums import add_sums
-from .block_sums import part_design, sums_per_block
+from .block_sums import fold_designs
 
 _TEST_CELLS = 10_000  # per fold
 _CELLS_AT_ONCE = 256
@@ -44,7 +43,7 @@ def panel_with_scores(
     matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, folds: Ints
 ) -> Panel:
     """For labels that each occur in two folds or more."""
-    whole, parts = sums_per_block(matrix, folds, labels, covariates)
+    whole, without = fold_designs(matrix, folds, labels, covariates)
     order, n_groups = matrix.draw_order(), len(brief.served)
     train = sampled(order, labels)
 
@@ -52,13 +51,12 @@ def panel_with_scores(
         """Fold -1 trains on all cells."""
         if fold < 0:
             return _Run(draft_panel(whole, brief), train, train[:0])
-        others = add_sums([parts[k] for k in parts if k != fold])
-        draft = draft_panel(part_design(whole, others, np.flatnonzero(folds != fold)), brief)
+        draft = draft_panel(without(fold), brief)
         test = order.compress(folds[order] == fold)[:_TEST_CELLS]
         return _Run(draft, train.compress(folds[train] != fold), test)
 
     n_jobs = matrix.n_jobs if whole.stats.sums.size > _SMALL_DRAFT else 1
-    runs = list(map_threads(prepare, [-1, *parts], n_jobs))
+    runs = list(map_threads(prepare, range(-1, int(folds.max()) + 1), n_jobs))
     sample = Sample.read(
         whole,
         np.concatenate([train, *(run.test for run in runs)]),

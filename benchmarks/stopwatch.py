@@ -4,17 +4,19 @@ import multiprocessing
 import signal
 import statistics
 import sys
+import time
 from threading import RLock
 from typing import NamedTuple
 
 from numba.core import event
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from .common import once, seconds
 
 _BUDGET = 0.15  # seconds within which a quick call is repeated
-_RUN_TWICE = 3.0  # a first run may pay for what later ones find ready
-_WARM_UP = 10.0
+_RUN_TWICE = 6.0  # a first run may pay for what later ones find ready
+_WARM_UP, _SETTLE = 10.0, 0.3
 
 
 class Timing(NamedTuple):
@@ -106,3 +108,6 @@ def apart(function, limit, warm_up):
     finally:
         child.kill()
         child.join()
+        # After a fork BLAS starts new threads, which spin for a while and would slow the next call.
+        with threadpool_limits(1, "blas"):
+            time.sleep(_SETTLE)

@@ -107,6 +107,15 @@ def test_a_small_budget_for_many_groups_goes_to_shared_genes():
     assert mb.get.panel_df(data)["accuracy"].iloc[-1] > 0.95
 
 
+def test_one_of_many_groups_keeps_its_weak_marker():
+    """Its gene differs less between all groups than those of the other groups do."""
+    labels = np.arange(300 * 12) % 300
+    x = np.random.default_rng(0).normal(size=(len(labels), 1500))
+    x[:, 0] += 5 * (labels == 0)
+    x[:, 1:1197] += 12 * np.tile(np.eye(300)[labels, 1:], 4)
+    assert genes(ad.AnnData(x, obs={"cell_type": labels}), 1, groups=0) == ["0"]
+
+
 def test_a_single_cell_group_counts_in_the_reference(adata):
     labels = adata.obs["cell_type"].cat.add_categories("alone")
     labels.iloc[0] = "alone"

@@ -24,7 +24,8 @@ def find_pool(
     n_groups = len(means)
     count = min(max(_PAIRS // n_groups, _FEW_NEIGHBOURS), _MANY_NEIGHBOURS, n_groups - 1)
     room = min(max(_ROOM * min(n_groups, n_wanted), _SMALL_POOL), _LARGE_POOL)
-    most = max(_SCORES // (n_groups * count), 2 * room, 2 * _PER_GENE * n_wanted)
+    n_pairs = max(int(served.sum(axis=1).clip(max=count).sum()), 1)
+    most = max(_SCORES // n_pairs, 2 * room, 2 * _PER_GENE * n_wanted)
     centres = means.mean(axis=0)
     between = np.einsum("kj,kj->j", means, means) / n_groups - centres**2
     # The variance over all cells holds the gene's own differences, which damps rare extremes.

@@ -29,6 +29,16 @@ def fold_designs(
         parts = per_part(matrix, folds, task, add_to_sums, size)
         return add_sums([*parts.values()]), parts
 
+    parts: dict[int, Sums] = {}
+    if size * (int(folds.max()) + 1) > _MOST_BYTES:
+        whole = Design.of(matrix, labels=labels, covariates=covariates)
+    else:
+        total, parts = take(matrix)
+        shifted = well_conditioned(matrix, total.stats)
+        if shifted is not matrix:
+            total, parts = take(shifted)
+        whole = Design(shifted, total, labels, covariates, nothing, True, nothing[0])
+
     def without(fold: int) -> Design:
         cells = np.flatnonzero(folds != fold)
         if parts:
@@ -36,15 +46,6 @@ def fold_designs(
         task = sums_task(whole.matrix, labels, covariates, nothing, compacted=False)
         return part_design(whole, task(replace(matrix.take_rows(cells), n_jobs=1), cells), cells)
 
-    if size * (int(folds.max()) + 1) > _MOST_BYTES:
-        parts: dict[int, Sums] = {}
-        whole = Design.of(matrix, labels=labels, covariates=covariates)
-        return whole, without
-    total, parts = take(matrix)
-    shifted = well_conditioned(matrix, total.stats)
-    if shifted is not matrix:
-        total, parts = take(shifted)
-    whole = Design(shifted, total, labels, covariates, nothing, True, nothing[0])
     return whole, without
 
 

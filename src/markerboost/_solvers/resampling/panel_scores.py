@@ -92,11 +92,9 @@ def discriminant_calls(
     sample: Sample, cells: Ints, genes: Ints, means: Floats, covariance: Floats, sizes: Ints
 ) -> Ints:
     """Sizes × cells: the calls of a linear discriminant on the first 1, 2, ... genes."""
-    covariance = covariance + np.diag(
-        0.1 * covariance.diagonal() + variance_floor(covariance, means)
-    )
+    ridge = 0.1 * covariance.diagonal() + variance_floor(covariance, means)
     # Whitening by a triangular factor treats every prefix of the genes as it would alone.
-    whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance + np.diag(ridge)))
     centre = means.mean(axis=0)
     values = sample.projected(cells, genes, centre, whitening)
     means = (whitening @ (means - centre).T).astype(np.float32)

@@ -53,12 +53,14 @@ def draft_panel(design: Design, brief: Brief) -> Draft:
     pool, neighbours = find_pool(design, effects, np.flatnonzero(usable), served, n_wanted)
     # Rounding then falls the same way however the genes are ordered.
     pool = np.append(brief.include, design.by_spread(np.sort(pool)))
-    levels = means = means.take(pool, axis=1)
-    effects, slopes = effects.take(pool, axis=1) if covariates.rank else means, None
+    means, slopes = means.take(pool, axis=1), None
     if covariates.rank:
+        effects = effects.take(pool, axis=1)
         left = design.covariate_loadings[:, pool] - coordinates.T @ effects
         slopes = covariates.whitening @ left
         levels = means - shares @ slopes
+    else:
+        effects = levels = means
     return Draft(pool, neighbours, sizes, means, effects - effects.mean(axis=0), levels, slopes)
 
 

@@ -65,7 +65,7 @@ def test_one_pass_serves_all_parts(container, monkeypatch):
     for k in range(6):
         assert_allclose(sums[k][0], np.flatnonzero(parts == k) @ x[parts == k])
     assert matrix.source.any_order or sum(rows[-1] - rows[0] for rows in read) < 240
-    assert_array_equal(at_hand(matrix).to_dense(), x)
+    assert_array_equal(at_hand(matrix).to_csr().toarray(), x)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f4", ">f8"])

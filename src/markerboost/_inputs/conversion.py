@@ -9,7 +9,7 @@ from .._matrix import Matrix
 from .._types import Floats, Ints
 from .expression import Expression
 from .options import logger
-from .scale import FEW_CELLS, Scale, log_base_of, normalised_sum, unlogged_sample
+from .scale import FEW_CELLS, Scale, log_base_of, normalised_sum, unlogged, unlogged_sample
 from .values import base_of_logs
 
 # Log values whose totals differ from the model's by more than this factor were normalised to
@@ -19,6 +19,7 @@ _OTHER_SUM, _ENOUGH = 1.5, 0.7
 _WIDER = 1.5
 _MOST_GENES = 8000  # with this many, uneven totals are not due to dropped genes
 _FAR = 8.0  # a factor between totals that cell types alone do not explain
+_CELLS = 50  # whose totals are looked at
 _WORDS = {
     "log": "log-normalised values",
     "linear": "values that are not logarithms",
@@ -66,10 +67,17 @@ class _Yardstick(NamedTuple):
 
     def other_total(self, log_base: float | None) -> float | None:
         """The query's typical total, if it was normalised to another sum."""
-        own = float(np.median(unlogged_sample(self.matrix, log_base, 50).sum(axis=1)))
         # An unusual cell may hold most of its counts in genes that the query lacks.
         lowest = self.total / _OTHER_SUM * (1.0 if self.share > 0.98 else 0.5)
-        return own if own and not lowest < own < self.total * _OTHER_SUM else None
+        highest, n_cells = self.total * _OTHER_SUM, self.matrix.shape[0]
+        if self.matrix.source.any_order:
+            # If cells from all over agree, a draw is not worth a look at every cell's name.
+            spaced = self.matrix.take_rows(np.arange(0, n_cells, max(n_cells // _CELLS, 1)))
+            totals = unlogged(spaced, log_base).sum(axis=1)
+            if lowest < totals.min() and totals.max() < highest:
+                return None
+        own = float(np.median(unlogged_sample(self.matrix, log_base, _CELLS).sum(axis=1)))
+        return own if own and not lowest < own < highest else None
 
 
 def _yardstick(query: Expression, scale: Scale, places: Ints) -> _Yardstick:
@@ -144,7 +152,7 @@ def _sums(own: float, total: float) -> str:
 
 def _factor_of_few_genes(yardstick: _Yardstick, scale: Scale, log_base: float) -> float:
     """For log values whose totals say little, because cell types differ in them."""
-    values = unlogged_sample(yardstick.matrix, log_base, 50).tocsr()
+    values = unlogged_sample(yardstick.matrix, log_base, _CELLS)
     cut_down = scale.uneven and len(scale.genes) < _MOST_GENES
     wanted = scale.full_total or (0.0 if cut_down else scale.total)
     own, total = float(np.median(values.sum(axis=1))), yardstick.total

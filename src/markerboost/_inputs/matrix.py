@@ -74,7 +74,7 @@ def survey(
         if totals is None:
             _, lows, highs, _ = matrix.row_summaries().T
         row = int(np.argmin((lows >= -LARGEST) & (highs <= LARGEST)))
-        [line] = matrix.take_rows(np.array([row])).to_dense()
+        [line] = matrix.take_rows(np.array([row])).to_csr().toarray()
         column = int(np.argmin(np.abs(line) <= LARGEST))
         place = f"row {row}, column {column}"
         if names is not None:

@@ -37,7 +37,7 @@ def measure_scale(expression: Expression, names: list[str]) -> Scale:
     shares = np.rint(shares * powers) / powers
     low, total, high = np.quantile(totals, [0.05, 0.5, 0.95]).tolist()
     uneven = high > _UNEVEN * low
-    full_total = normalised_sum(values.tocsr()) if logged and uneven else 0.0
+    full_total = normalised_sum(values) if logged and uneven else 0.0
     return Scale(expression.scale, base, total, uneven, full_total, names, shares)
 
 
@@ -49,8 +49,13 @@ def log_base_of(expression: Expression) -> float:
 
 
 def unlogged_sample(matrix: Matrix, log_base: float | None, size: int) -> Any:
-    """Some cells' values before the logarithm, sparse."""
-    values = matrix.take_rows(np.sort(matrix.draw_order()[:size])).to_csc()
+    """`unlogged` of some cells, which do not depend on how the cells are stored."""
+    return unlogged(matrix.take_rows(np.sort(matrix.draw_order()[:size])), log_base)
+
+
+def unlogged(matrix: Matrix, log_base: float | None) -> Any:
+    """The values before the logarithm, as CSR."""
+    values = matrix.to_csr()
     if log_base is not None:
         values.data = np.expm1(values.data * np.log(log_base))
     return values

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._matrix import Matrix
 from .matrix import Checked
@@ -65,10 +64,7 @@ def _first_cells(matrix: Matrix) -> Any:
     for size in _GLANCES:
         if size * matrix.shape[1] < _ENOUGH_VALUES:  # not even without zeros
             continue
-        first = matrix.take_rows(np.arange(min(size, matrix.shape[0])))
-        blocks = list(first.map_csr(lambda rows: rows))
-        cells = blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
-        cells.eliminate_zeros()
+        cells = matrix.take_rows(np.arange(min(size, matrix.shape[0]))).to_csr()
         if cells.nnz >= _ENOUGH_VALUES or size >= matrix.shape[0]:
             break
     filled = np.diff(cells.indptr) > 0

@@ -105,7 +105,7 @@ def gram_products(genes: Ints, weights: Floats, block: Block) -> list[Floats]:
 
 def _many_products(block: Block, n_vectors: int, vectors: Callable[[Any, slice], Floats]) -> Floats:
     """`vectors(the block as CSC, part)` gives some of the vectors."""
-    columns = with_csr(lambda rows: rows.tocsc(), block)
+    columns = as_csr(block).tocsc()
     out, lanes = np.empty((n_vectors, columns.shape[1])), aligned_zeros(columns.shape[0], _SLICE)
     for start in range(0, n_vectors, _SLICE):
         part = slice(start, min(start + _SLICE, n_vectors))
@@ -131,18 +131,39 @@ def add_arrays(totals: list[Floats], parts: list[Floats]) -> list[Floats]:
     return totals
 
 
-def with_csr(function: Callable[[Any], Any], block: Block) -> Any:
+def as_csr(block: Block, dtype: Any = np.float64) -> Any:
     shape = len(block.starts), len(block.genes)
     room = np.minimum(block.stops - block.starts, shape[1]).sum()
-    data, indices = np.empty(room), np.empty(room, np.int32)
+    data, indices = np.empty(room, dtype), np.empty(room, np.int32)
     indptr = np.zeros(shape[0] + 1, np.int32)
     kernels.copy_rows(block, data, indices, indptr)
-    return function(sparse.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), shape))
+    return sparse.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), shape)
 
 
-def by_column(dtype: Any, rows: Any) -> Any:
+def with_csr(function: Callable[[Any], Any], block: Block) -> Any:
+    return function(as_csr(block))
+
+
+def by_row(block: Block, dtype: Any = np.float64) -> Any:
+    """Without zeros."""
+    rows = as_csr(block, dtype)
     rows.eliminate_zeros()
-    return rows.astype(dtype, copy=False).tocsc()
+    return rows
+
+
+def by_column(dtype: Any, block: Block) -> Any:
+    return by_row(block, dtype).tocsc()
+
+
+def transformed(transform: Callable[[Floats], Floats], block: Block) -> Block:
+    """A block that reads as `transform` of the values that this one reads as, zeros aside."""
+    rows = as_csr(block)
+    ends = rows.indptr.astype(np.int64)
+    return block._replace(
+        values=_frozen(transform(rows.data)), indices=_frozen(rows.indices.view(np.uint32)),
+        starts=ends[:-1], stops=ends[1:],
+        wanted=block.wanted[:0], scales=block.scales[:0], offsets=block.offsets[:0],
+    )  # fmt: skip
 
 
 def by_label(labels: Ints) -> Ints:

@@ -123,21 +123,17 @@ class Matrix:
             return np.concatenate(list(self.map_csr(lambda rows: (rows @ few).toarray())))
         return np.concatenate(list(self.map_csr(lambda rows: rows @ weights)))
 
-    def to_dense(self) -> Floats:
-        return np.concatenate(list(self.map_csr(lambda rows: rows.toarray())))
+    def to_csr(self) -> Any:
+        """The non-zero values by row."""
+        parts = list(self.map(blocks.by_row))
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
-    def to_csc(self, counts: Array | None = None, dtype: Any = np.float64) -> Any:
-        """The values by column.
-
-        Given a bound on each gene's non-zero values it takes half the memory, and pads with zeros.
-        """
-        parts = self.map_csr(partial(blocks.by_column, dtype))
-        if counts is None:
-            return sparse.vstack(list(parts), format="csc")
+    def to_csc(self, counts: Array, dtype: Any) -> Any:
+        """The values by column, padded with zeros to `counts`, a bound on the non-zero ones."""
         starts = blocks.bounds(counts)
         data, rows = np.zeros(starts[-1], dtype), np.zeros(starts[-1], np.int32)
         ends, first = starts[:-1].copy(), 0
-        for part in parts:
+        for part in self.map(partial(blocks.by_column, dtype)):
             if (ends + np.diff(part.indptr) > starts[1:]).any():
                 raise RuntimeError("The matrix changed while it was being read.")
             kernels.append_columns(part.data, part.indices, part.indptr, first, data, rows, ends)

@@ -64,7 +64,7 @@ def per_part(
 def _of_parts(
     function: Callable[[Matrix, Ints], R], block: kernels.Block, parts: Ints, cells: Ints
 ) -> dict[int, R]:
-    piece = Matrix.whole(blocks.with_csr(in_memory, block), 1)
+    piece = Matrix.whole(in_memory(blocks.as_csr(block)), 1)
     rows = {k: np.flatnonzero(parts == k) for k in np.unique(parts).tolist()}
     return {k: function(piece.take_rows(own), cells[own]) for k, own in rows.items()}
 

@@ -1,16 +1,16 @@
 """A softmax classifier on a few genes, and what it needs to cope with other data."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from scipy import sparse
 
 from .._matrix import Matrix
-from .._matrix.blocks import by_label, in_lanes
+from .._matrix.blocks import by_label, in_lanes, transformed
+from .._matrix.kernels import Block, read_row, row_buffers
 from .._matrix.lanes import LANES, fma, get, put
-from .._matrix.memory import unsigned
 from .._types import Array, Bools, Floats, Ints
 from .groups import variance_floor
 from .linear.softmax import softmax_weights, thinned_design
@@ -102,60 +102,60 @@ def classify(
     by_group, table = np.ascontiguousarray(directions.T), np.vstack([weights, bias])
     runs = np.ascontiguousarray(in_lanes(table).reshape(len(table), -1, LANES).swapaxes(0, 1))
 
-    def of_block(rows: Any) -> tuple[Floats, Ints]:
-        values = rows.data if transform is None else transform(rows.data)
-        arrays = values, unsigned(rows.indices), unsigned(rows.indptr)
-        margins, codes = _margins(*arrays, runs, len(bias))
-        _assign(*arrays, np.exp(margins, out=margins), codes, by_group, limits, sure)
-        return margins, codes
+    def of_block(block: Block) -> tuple[Floats, Ints]:
+        block = block if transform is None else transformed(transform, block)
+        odds, codes = np.empty((len(block.starts), len(bias))), np.empty(len(block.starts), int)
+        bars, lanes = np.empty(len(codes)), np.empty((len(runs), LANES))
+        _judge(block, *row_buffers(block), lanes, runs, by_group, limits, sure, odds, codes, bars)
+        _normalise(np.exp(odds, out=odds), codes, bars)
+        return odds, codes
 
-    probabilities, codes = zip(*matrix.map_csr(of_block), strict=True)
+    probabilities, codes = zip(*matrix.map(of_block), strict=True)
+    if len(codes) == 1:  # which spares the copy
+        return probabilities[0], codes[0]
     return np.concatenate(probabilities), np.concatenate(codes)
 
 
-@njit(nogil=True, cache=True)
-def _margins(
-    values: Floats, genes: Array, indptr: Array, runs: Floats, n_groups: int
-) -> tuple[Floats, Ints]:
-    """Cells × groups margins less each cell's highest, and the group that has it.
+@njit(nogil=True, cache=True, _nrt=False)
+def _judge(
+    block: Block, genes: Array, values: Floats, lanes: Floats, runs: Floats, directions: Floats,
+    limits: Floats, sure: Floats, margins: Floats, codes: Ints, bars: Floats,
+) -> None:  # fmt: skip
+    """Fill in each cell's margins less their highest, its group, and the probability to exceed.
 
     `runs` has for each `LANES` groups their weights by gene, and then their biases.
     """
-    margins, codes = np.empty((len(indptr) - 1, n_groups)), np.zeros(len(indptr) - 1, np.int64)
-    table, lanes = runs.reshape(-1, LANES), np.empty((len(runs), LANES))
-    own, height = lanes.reshape(-1), runs.shape[1]
     for i in range(len(codes)):
-        for run in range(len(runs)):
-            total = get(table, (run + 1) * height - 1)
-            for place in range(indptr[i], indptr[i + 1]):
-                total = fma(values[place], get(table, run * height + genes[place]), total)
+        n = read_row(block, i, genes, values)
+        for run, table in enumerate(runs):
+            total = get(table, len(table) - 1)
+            for place in range(n):
+                total = fma(values[place], get(table, genes[place]), total)
             put(lanes, run, total)
         best, top = 0, -np.inf
-        for k in range(n_groups):
-            best, top = (k if own[k] > top else best), max(top, own[k])
-        codes[i] = best
-        for k in range(n_groups):
-            margins[i, k] = own[k] - top
-    return margins, codes
+        for k in range(len(limits)):
+            margin = margins[i, k] = lanes.flat[k]
+            best, top = (k if margin > top else best), max(top, margin)
+        for k in range(len(limits)):
+            margins[i, k] -= top
+        evidence, blank = 0.0, True
+        for place in range(n):
+            evidence += values[place] * directions[best, genes[place]]
+            blank &= values[place] == 0
+        bar = sure[best] if blank else 0.0
+        codes[i], bars[i] = best, bar if evidence >= limits[best] else np.inf
 
 
 @njit(nogil=True, cache=True, error_model="numpy")
-def _assign(
-    values: Floats, genes: Array, indptr: Array, odds: Floats, codes: Ints, directions: Floats,
-    limits: Floats, sure: Floats,
-) -> None:  # fmt: skip
-    """`odds` become probabilities, and a code -1 without evidence. A blank cell needs `sure`."""
+def _normalise(odds: Floats, codes: Ints, bars: Floats) -> None:
+    """`odds` become probabilities, and a code -1 unless its probability is above the bar."""
     for i, best in enumerate(codes):
         total = 0.0
-        for k in range(len(limits)):
+        for k in range(odds.shape[1]):
             total += odds[i, k]
-        for k in range(len(limits)):
+        for k in range(odds.shape[1]):
             odds[i, k] *= 1 / total
-        evidence, seen = 0.0, odds[i, best] > sure[best]
-        for place in range(indptr[i], indptr[i + 1]):
-            evidence += values[place] * directions[best, genes[place]]
-            seen |= values[place] != 0
-        codes[i] = best if seen and evidence >= limits[best] else -1
+        codes[i] = best if odds[i, best] > bars[i] else -1
 
 
 def majority(codes: Ints, confidence: Floats, clusters: Ints) -> tuple[Ints, Floats]:

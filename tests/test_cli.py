@@ -7,11 +7,13 @@ from pathlib import Path
 
 import anndata
 import h5py
+import matplotlib
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -32,7 +34,7 @@ def _workspace(tmp_path, monkeypatch, counts):
 @pytest.fixture
 def _no_figures(monkeypatch):
     """Drawing takes most of a run's time."""
-    monkeypatch.setattr(_write, "figure", lambda *_: lambda: None)
+    monkeypatch.setattr("markerboost.cli._figures.render", lambda *_: lambda: None)
 
 
 quick = pytest.mark.usefixtures("_no_figures")
@@ -260,6 +262,37 @@ def test_every_kind_of_value_is_written():
     assert all(sheet.freeze_panes == "A2" and sheet["A1"].font.bold for sheet in book)
 
 
+def test_a_matrix_is_written_as_a_table_would_be():
+    names, header = ["=1+1", 'a,"é"\nb', "-1", ""], ["cell", "cell", "@x", "y,z"]
+    values = 10.0 ** np.random.default_rng(0).uniform(-30, 0, (4, 3))
+    values[0] = 0, 1, 0.5
+    _write.matrix_csv(header, names, values, Path("matrix.csv"))
+    frame = pd.DataFrame(values).assign(name=names)[["name", 0, 1, 2]].set_axis(header, axis=1)
+    _write.csv(frame, Path("table.csv"))
+    found, expected = (pd.read_csv(f"{name}.csv") for name in ("matrix", "table"))
+    pd.testing.assert_frame_equal(found, expected, rtol=2e-7, atol=0)
+
+
+def test_png_figures_follow_the_savefig_settings():
+    with matplotlib.rc_context({"savefig.facecolor": "black", "savefig.bbox": "tight"}):
+        run(PANEL)
+    changed = imread("out/panel.png")
+    run(f"{PANEL} --overwrite")
+    plain = imread("out/panel.png")
+    assert (changed[0, 0, 0], plain[0, 0, 0]) == (0, 1)
+    assert changed.shape != plain.shape
+
+
+def test_commands_without_figures_do_not_import_matplotlib():
+    script = (
+        "import gc, sys; from markerboost.cli import main;"
+        f"main({FIND.split()} + ['--no-figures'], standalone_mode=False);"
+        "print({'matplotlib', 'scanpy'} & set(sys.modules), gc.isenabled())"
+    )
+    output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert output.stdout.splitlines()[-1] == b"set() True"
+
+
 def test_a_table_too_long_for_a_sheet(monkeypatch, capsys):
     monkeypatch.setattr(_write, "SHEET_ROWS", 3)
     tables = {"long": pd.DataFrame({"a": [1, 2, 3]}), "short": pd.DataFrame({"a": [1, 2]})}
@@ -369,7 +402,7 @@ def test_a_figure_that_cannot_be_written_leaves_no_results(monkeypatch, n_jobs):
         raise OSError(28, "No space left on device")
 
     Path("out").mkdir()
-    monkeypatch.setattr("matplotlib.image.imsave", disk_full)
+    monkeypatch.setattr("markerboost.cli._figures.imsave", disk_full)
     assert "No space left" in refused(f"{PANEL} --n-jobs {n_jobs}")
 
 

@@ -356,7 +356,7 @@ def test_panel_without_scores(adata, monkeypatch, n_genes, text):
 
 def test_too_many_groups_are_refused(adata, monkeypatch):
     checked(adata)
-    monkeypatch.setattr("markerboost.pl._layout.MAX_PANELS", 4)
+    monkeypatch.setattr("markerboost.pl._limits.MAX_PANELS", 4)
     for plot in [*PER_GROUP, mb.pl.confusion]:
         with pytest.raises(ValueError, match=r"There are 5 .*the limit is 4"):
             plot(adata)

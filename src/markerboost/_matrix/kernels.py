@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from .._types import Array, Floats, Ints
-from .lanes import LANES, add_scaled, fma, get, put, tally
+from .lanes import LANES, add_scaled, fma, get, prefetch, put, tally
 
 # `_nrt=False` on what is called once a row: counting references would cost more than a short row.
 
@@ -93,7 +93,11 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
 
 @njit(nogil=True, cache=True, _nrt=False)
 def _tally_rows(block: Block, rows: Ints, columns: Array, values: Floats, tallies: Floats) -> None:
-    for i in rows:
+    for place, i in enumerate(rows):
+        coming = block.starts[rows[min(place + 4, len(rows) - 1)]]
+        for k in (coming, coming + 15):
+            prefetch(block.values, k)
+            prefetch(block.indices, k)
         for k in range(read_row(block, i, columns, values)):
             if values[k] != 0:
                 tally(tallies, np.int64(columns[k]) * LANES, values[k])

@@ -144,3 +144,17 @@ def fma(_context: Any, number: Any, factor: Any, term: Any) -> Any:
 def times(_context: Any, left: Any, right: Any) -> Any:
     """The product of two results of `get`."""
     return left(left, right), lambda _context, builder, _signature, args: builder.fmul(*args)
+
+
+@intrinsic
+def prefetch(_context: Any, array: Any, index: Any) -> Any:
+    """Start to load `array.flat[index]` into the cache. An index out of range does no harm."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(_pointer(context, builder, array, *args), byte)
+        builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(array, types.intp), generate

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from .._matrix.kernels import Block, read_row, row_buffers
+from .._matrix.lanes import prefetch
 from .._types import Array, Floats, Ints
 from .design import Design
 
@@ -92,7 +93,11 @@ def _fill(
 def _picked(values: Array, rows: Ints, columns: Array) -> Array:
     """`values[np.ix_(rows, columns)]`, several times faster."""
     out = np.empty((len(rows), len(columns)), values.dtype)
+    width = values.shape[1]
     for i in range(len(rows)):
+        coming = rows[min(i + 1 + 256 // width, len(rows) - 1)] * width
+        for j in range(0, width + 15, 16):
+            prefetch(values, coming + j)
         for j in range(len(columns)):
             out[i, j] = values[np.uint64(rows[i]), columns[j]]
     return out

@@ -1,6 +1,10 @@
 """The command line. Commands import what they need, so that `--help` answers at once."""
 
+import gc
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import click
@@ -108,9 +112,7 @@ def annotate(**options: Any) -> None:
 )
 def demo(out: Path) -> None:
     """Find markers in the 700 blood cells that come with scanpy, and draw their paths."""
-    from . import _run
-
-    _run.demo(out)
+    _commands().demo(out)
 
 
 def _start(command: str, options: dict[str, Any]) -> None:
@@ -119,7 +121,15 @@ def _start(command: str, options: dict[str, Any]) -> None:
         del given["reference"]
     inputs = (given.get(name) for name in ("data", "model", "include", "exclude", "candidates"))
     folder = Folder(given["out"], command, inputs, overwrite=given["overwrite"])
+    getattr(_commands(), command)(given, folder)
 
-    from . import _run
 
-    getattr(_run, command)(given, folder)
+@cache
+def _commands() -> ModuleType:
+    """Imports make many objects and no garbage. Looking for some would take a third of the time."""
+    gc.disable()
+    try:
+        return import_module("._run", __name__)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -17,7 +17,7 @@ from .._inputs.cells import obs_column
 from .._inputs.expression import gene_table
 from .._inputs.genes import gene_names, take_mask
 from .._results.model import load_model
-from ..pl._layout import MAX_PANELS
+from ..pl._limits import MAX_PANELS
 from . import _read, _write
 from ._folder import Folder
 from ._messages import note
@@ -42,18 +42,15 @@ def find(given: Given, folder: Folder) -> None:
         fit(adata, given["groupby"], mandatory_genes=include, mask_var=mask, **keywords)
 
         extra: dict[str, pd.DataFrame] = {}
-        plots: dict[str, Callable[..., Any]] = {
-            name: partial(getattr(pl, name), **symbols)
-            for name in ("dotplot", "coefficients", "paths")
-        }
+        plots = dict.fromkeys(["dotplot", "coefficients", "paths"], symbols)
         if given["stability"]:
             tl.stability(adata, **resampling, **_pick(given, "n_subsamples"))
             extra["stability"] = get.stability_df(adata, **symbols)
-            plots["stability"] = partial(pl.stability, **symbols)
+            plots["stability"] = symbols
         if given["evaluate"]:
             tl.evaluate(adata, **resampling, **_pick(given, "n_folds"))
             extra["confusion"] = get.confusion_df(adata).reset_index(allow_duplicates=True)
-            plots["confusion"] = pl.confusion
+            plots["confusion"] = {}
         tables = {
             "markers": get.markers_df(adata, **symbols),
             "summary": get.summary_df(adata),
@@ -80,7 +77,7 @@ def panel(given: Given, folder: Folder) -> None:
         }
         with folder.drafts() as drafts:
             _save_tables(tables, drafts / "panel.xlsx")
-            plots = {"panel": partial(pl.panel, **symbols)}
+            plots = {"panel": symbols}
             failures = _save_extras(adata, key, plots, drafts / "panel_model.json", given)
     genes = tables["panel"]
     click.echo(" ".join(genes[given.get("gene_symbols", "names")]))
@@ -100,12 +97,11 @@ def annotate(given: Given, folder: Folder) -> None:
     # Unassigned cells have the code -1, and come last.
     sizes = np.roll(np.bincount(labels["label"].cat.codes + 1, minlength=len(model.groups) + 1), -1)
     counts = pd.DataFrame({"label": [*model.groups, ""], "n_cells": sizes})
-    probabilities = pd.DataFrame(query.obsm[key], columns=model.groups, copy=False)
-    probabilities.insert(0, "cell", query.obs_names, allow_duplicates=True)
     with folder.drafts() as drafts:
         tables = {"labels": labels.reset_index(names="cell"), "label_counts": counts}
         _save_tables(tables, drafts / "labels.xlsx")
-        _write.csv(probabilities, drafts / "probabilities.csv")
+        header = ["cell", *model.groups]
+        _write.matrix_csv(header, query.obs_names, query.obsm[key], drafts / "probabilities.csv")
     names = [*model.groups, "(unassigned)"]
     width, digits = max(map(len, names)), len(str(sizes.max()))
     for name, size in zip(names, sizes, strict=True):
@@ -115,13 +111,15 @@ def annotate(given: Given, folder: Folder) -> None:
 def demo(out: Path) -> None:
     import scanpy as sc
 
+    from ._figures import render
+
     adata = sc.datasets.pbmc68k_reduced()
     tl.allboost(adata, "bulk_labels", use_raw=True)
     _echo_signatures(adata)
     path = out / "markerboost_demo.png"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        write = _write.figure(partial(pl.paths, adata, show=False), [path], dpi=150)
+        write = render(partial(pl.paths, adata, show=False), [path], dpi=150)
         write()
     except OSError as error:
         raise click.FileError(str(path), error.strerror) from error
@@ -165,9 +163,12 @@ def _save_tables(tables: Mapping[str, pd.DataFrame], workbook: Path) -> None:
 
 
 def _save_extras(
-    adata: AnnData, key: str, plots: Mapping[str, Callable[..., Any]], model: Path, given: Given
+    adata: AnnData, key: str, plots: Mapping[str, Given], model: Path, given: Given
 ) -> dict[str, Exception]:
-    """Write the figures and the model. The tables are worth having even if these fail."""
+    """Write the model, and the `plots` of `pl` with their options.
+
+    The tables are worth having even if these fail.
+    """
     failures: dict[str, Exception] = {}
 
     def attempt(what: str, write: Callable[[], None], *, expected: bool) -> None:
@@ -189,9 +190,11 @@ def _save_extras(
     with ThreadPoolExecutor(1) as pool:
 
         def start(name: str) -> None:
+            from ._figures import render
+
             paths = [model.with_name(f"{name}.{suffix}") for suffix in given["formats"]]
-            write = _write.figure(partial(plots[name], adata, show=False), paths)
-            writing[name] = pool.submit(write)
+            draw = partial(getattr(pl, name), adata, show=False, **plots[name])
+            writing[name] = pool.submit(render(draw, paths))
             if given.get("n_jobs") == 1:
                 wait(writing.values())
 

@@ -1,28 +1,25 @@
-"""Tables as CSV and as a workbook, and figures, in forms that a spreadsheet leaves as they are."""
+"""Tables as CSV and as a workbook, in forms that a spreadsheet leaves as they are."""
 
 import io
 import math
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from csv import writer
 from pathlib import Path
 from typing import Any
 
-import matplotlib
+import numpy as np
+import orjson
 import pandas as pd
 import xlsxwriter
 
+from .._types import Floats
 from ._messages import note
 
 SHEET_ROWS = 2**20
 # What a spreadsheet would evaluate. A plain number, such as the label -1, is safe.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@].", re.DOTALL)
-_STYLE: Any = {
-    # Text stays text, for editing, and journals refuse the default Type 3 fonts.
-    "pdf.fonttype": 42,
-    "svg.fonttype": "none",
-    # Fitting letters to pixels is slow, and of no use at the resolution of print.
-    "text.hinting": "no_hinting",
-}
 
 
 def _inert(value: Any) -> Any:
@@ -35,6 +32,16 @@ def csv(table: pd.DataFrame, path: Path) -> None:
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].astype(object).map(_inert)
     safe.to_csv(path, index=False, header=list(map(_inert, table.columns)), float_format="%.8g")
+
+
+def matrix_csv(header: Iterable[str], names: Iterable[str], values: Floats, path: Path) -> None:
+    """Finite values after each row's name. pandas would take ten times as long over the numbers."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        lines = writer(file, lineterminator=os.linesep)
+        lines.writerow(map(_inert, header))
+        for name, row in zip(names, values, strict=True):
+            numbers = orjson.dumps(row.astype(np.float32), option=orjson.OPT_SERIALIZE_NUMPY)
+            lines.writerow([_inert(name), *numbers[1:-1].decode().split(",")])
 
 
 def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
@@ -62,37 +69,3 @@ def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
                         width = max(width, len(str(value)))
                 sheet.set_column(column, column, min(max(width, 9) + 2, 60))
     path.write_bytes(content.getvalue())
-
-
-def figure(draw: Callable[[], Any], paths: Iterable[Path], dpi: int = 200) -> Callable[[], None]:
-    """Draw a figure, and return what writes its files. That may run on any thread."""
-    matplotlib.use("agg")
-    import matplotlib.pyplot as plt
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.image import imsave
-
-    # In memory first, so that a figure that fails half way leaves no file.
-    contents, pixels = {path: io.BytesIO() for path in paths}, {}
-    try:
-        draw()
-        drawn = plt.gcf()
-        with plt.rc_context(_STYLE):
-            for path, content in contents.items():
-                if path.suffix == ".png":
-                    drawn.set_dpi(dpi)
-                    canvas = FigureCanvasAgg(drawn)
-                    canvas.draw()
-                    pixels[path] = canvas.buffer_rgba()
-                else:
-                    drawn.savefig(content, dpi=dpi, format=path.suffix[1:])
-    finally:
-        plt.close()
-
-    def write() -> None:
-        for path, image in pixels.items():
-            # Higher levels take longer, and make these images no smaller.
-            imsave(contents[path], image, format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
-        for path, content in contents.items():
-            path.write_bytes(content.getvalue())
-
-    return write

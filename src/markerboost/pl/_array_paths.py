@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from .._inputs import options
 from .._inputs.arrays import LARGEST, finite_array, real_array
-from ._layout import Heading, check_count
+from ._layout import Heading
+from ._limits import check_count
 from ._path_panels import Panel, draw_panels
 
 

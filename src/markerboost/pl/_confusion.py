@@ -13,6 +13,7 @@ from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import chosen, result_colours
 from ._layout import CLEAR, FONT, INK, Margins
+from ._limits import check_count
 
 # With more groups, a square has only the inches that its name needs.
 _MOST_NUMBERED, _TIGHT = 100, 0.125
@@ -42,7 +43,7 @@ def confusion(
         Write numbers of cells in place of percentages.
     {single}
     """
-    layout.check_count(len(_results.read(adata, key).select(groups)), "groups")
+    check_count(len(_results.read(adata, key).select(groups)), "groups")
     table = get.confusion_df(adata, key=key)
     names = chosen(groups, table.index.tolist())
     n = len(names)

@@ -17,7 +17,8 @@ from .._types import Floats
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import group_colours, headings
-from ._layout import CLEAR, FONT, MAX_PANELS, Margins
+from ._layout import CLEAR, FONT, Margins
+from ._limits import MAX_PANELS
 
 # Inches: a dot's square, the legends, and the least size that holds them.
 _CELL, _LEGENDS, _LEAST = 0.2, 1.5, 1.9

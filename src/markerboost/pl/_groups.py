@@ -9,7 +9,8 @@ from matplotlib.colors import is_color_like
 
 from .. import _results, get
 from .._inputs.cells import as_labels, find_names, label_name, obs_column
-from ._layout import Heading, check_count
+from ._layout import Heading
+from ._limits import check_count
 
 
 def chosen(groups: Any, names: Sequence[str]) -> list[str]:

@@ -24,7 +24,6 @@ from .._inputs import options
 
 T = TypeVar("T")
 
-MAX_PANELS = 400
 FONT, TITLE_FONT = 8, 9
 LINE = 1.35 * FONT / 72
 # Room for an axis with numbers and a label.
@@ -79,11 +78,6 @@ def _advance(letter: str, font: FontProperties) -> float:
 
 def inches_of(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
-
-
-def check_count(n: int, what: str = "panels") -> None:
-    if n > MAX_PANELS:
-        raise ValueError(f"There are {n:,} {what}; the limit is {MAX_PANELS}. Draw fewer groups.")
 
 
 def frame(ax: Axes | None, width: float, height: float, margins: Margins) -> Axes:

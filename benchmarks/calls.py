@@ -172,14 +172,31 @@ def celltypist_train(case):
     return for_peer(celltypist.train, BY, check_expression=False)(case)
 
 
-def celltypist_annotate(case):
+def celltypist_model(case):
+    """Its time depends on the size of the model alone, so two cells a group and one pass will do."""
     import celltypist
 
     logging.getLogger("celltypist").setLevel(logging.ERROR)
-    # Its time depends on the size of the model alone, so two cells a group and one pass will do.
     few = case.logged[case.adata.obs.groupby(BY, observed=True).cumcount() < 2].copy()
-    model = celltypist.train(few, BY, check_expression=False, max_iter=1, solver="lbfgs")
-    return for_peer(celltypist.annotate, model)(case)
+    return celltypist.train(few, BY, check_expression=False, max_iter=1, solver="lbfgs")
+
+
+def celltypist_annotate(case):
+    import celltypist
+
+    return for_peer(celltypist.annotate, celltypist_model(case))(case)
+
+
+def celltypist_command(case):
+    """What its command does: labels, margins and probabilities as CSV."""
+    import celltypist
+
+    model, file = str(case.folder / "celltypist.pkl"), case.folder / "logged.h5ad"
+    celltypist_model(case).write(model)
+    if case.shape.counts:  # it takes no counts from an h5ad file
+        case.logged.write_h5ad(file)
+    data = str(file if case.shape.counts else case.file)
+    return lambda: celltypist.annotate(data, model).to_table(str(case.folder))
 
 
 def scanpy_table(case):
@@ -374,7 +391,11 @@ TABLES = {
             (Peer("scanpy with figures", partial(scanpy_script, figures=True)),),
         ),
         "panel": Call(command("panel", lambda c: [*grouping(c), "--n-genes", PANEL_GENES])),
-        "annotate": Call(command("annotate", lambda c: ["--model", c.model_file]), needs=FIT),
+        "annotate": Call(
+            command("annotate", lambda c: ["--model", c.model_file]),
+            (Peer("CellTypist", celltypist_command, slow=True),),
+            FIT,
+        ),
     },
 }
 CALLS = {name: call for calls in TABLES.values() for name, call in calls.items()}

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need, so that `--help` answers at once."""
 
+import atexit
 import gc
 from functools import cache
 from importlib import import_module
@@ -126,7 +127,8 @@ def _start(command: str, options: dict[str, Any]) -> None:
 
 @cache
 def _commands() -> ModuleType:
-    """Imports make many objects and no garbage. Looking for some would take a third of the time."""
+    """Looking for garbage among the imports, and again at exit, would double a short run."""
+    atexit.register(gc.freeze)
     gc.disable()
     try:
         return import_module("._run", __name__)

@@ -173,7 +173,7 @@ def celltypist_train(case):
 
 
 def celltypist_model(case):
-    """Its time depends on the size of the model alone, so two cells a group and one pass will do."""
+    """The time to apply it depends on its size alone, so two cells a group and one pass do."""
     import celltypist
 
     logging.getLogger("celltypist").setLevel(logging.ERROR)

@@ -62,7 +62,7 @@ class TestStabilityOnArrays:
     )  # fmt: skip
     @pytest.mark.parametrize("kept", [True, False])
     def test_equals_plain_refits(self, layout, options, kept, monkeypatch):
-        monkeypatch.setattr("markerboost._solvers.resampling.subsets._MOST_BYTES", kept * 2**30)
+        monkeypatch.setattr("markerboost._solvers.resampling.block_sums._MOST_BYTES", kept * 2**30)
         x, y = factor_data(0, p=500)
         x[:, 1] += 1e6 * options.get("center", True)
         x[1:, 7] = 0  # missing from every other half

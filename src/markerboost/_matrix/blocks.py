@@ -53,7 +53,10 @@ def moments(block: Block, labels: Ints) -> tuple[Ints, Moments]:
     """The labels that occur, and their moments."""
     sizes = np.bincount(labels)
     present, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
-    part, tallies = _no_moments(sizes, len(block.genes)), aligned_zeros(len(block.genes), LANES)
+    part, tallies = (
+        _room_for_moments(sizes, len(block.genes)),
+        aligned_zeros(len(block.genes), LANES),
+    )
     kernels.fill_moments(block, by_label(labels), bounds(sizes), tallies, *part[1:])
     return present, part
 
@@ -70,8 +73,10 @@ def add_moments(
 def for_all_labels(n_labels: int, present: Ints, part: Moments) -> Moments:
     if len(present) == n_labels:
         return part
-    total = _no_moments(np.zeros(n_labels, np.int64), len(part.lows))
+    total = _room_for_moments(np.empty(n_labels, np.int64), len(part.lows))
     for whole, own in zip(total[:4], part[:4], strict=True):
+        # Pages from `np.zeros` would fault twice: when they are read, and when they are added to.
+        whole[:] = 0
         whole[present] = own
     return total._replace(lows=part.lows, highs=part.highs)
 
@@ -181,9 +186,9 @@ def in_lanes(columns: Floats) -> Floats:
     return lanes
 
 
-def _no_moments(sizes: Ints, n_genes: int) -> Moments:
+def _room_for_moments(sizes: Ints, n_genes: int) -> Moments:
     shape, edge = (len(sizes), n_genes), np.full(n_genes, np.inf)
-    return Moments(sizes, np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int32), edge, -edge)
+    return Moments(sizes, np.empty(shape), np.empty(shape), np.empty(shape, np.int32), edge, -edge)
 
 
 def _frozen(array: Array) -> Array:

@@ -94,6 +94,7 @@ def read_row(block: Block, i: int, columns: Array, values: Floats) -> int:
 @njit(nogil=True, cache=True, _nrt=False)
 def _tally_rows(block: Block, rows: Ints, columns: Array, values: Floats, tallies: Floats) -> None:
     for place, i in enumerate(rows):
+        # Scattered short rows would spend most of their time waiting for memory.
         coming = block.starts[rows[min(place + 4, len(rows) - 1)]]
         for k in (coming, coming + 15):
             prefetch(block.values, k)

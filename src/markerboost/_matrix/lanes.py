@@ -1,4 +1,4 @@
-"""Vector arithmetic for kernels whose inner loop is only a few vectors long.
+"""Instructions for kernels whose inner loop is only a few vectors long.
 
 For such loops LLVM's own vectoriser spends more on alias checks and remainders than on the sums.
 """
@@ -153,8 +153,9 @@ def prefetch(_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         byte, number = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [byte, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
         address = builder.bitcast(_pointer(context, builder, array, *args), byte)
+        # To read, into every level of the cache, as data.
         builder.call(function, [address, number(0), number(3), number(1)])
 
     return types.void(array, types.intp), generate

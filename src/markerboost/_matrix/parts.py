@@ -37,6 +37,11 @@ def at_hand(matrix: Matrix) -> Matrix:
     return replace(copy, shuffle=matrix.draw_order)
 
 
+def part_names(parts: Ints) -> list[int]:
+    """Those that have cells. Part -1 is for cells in none."""
+    return np.flatnonzero(np.bincount(parts + 1)[1:]).tolist()
+
+
 def per_part(
     matrix: Matrix, parts: Ints, function: Callable[[Matrix, Ints], R], add: Callable[[R, R], R],
     size: int,
@@ -46,7 +51,7 @@ def per_part(
     It may get a part in pieces, whose results `add` combines in place. A result takes about
     `size` bytes. Like a `Task`, the function must not hold the matrix.
     """
-    names = np.unique(parts[parts >= 0]).tolist()
+    names = part_names(parts)
     if matrix.source.any_order:
         serial, cells = replace(matrix, n_jobs=1), [np.flatnonzero(parts == k) for k in names]
         # What fits in one block is not worth threads.

@@ -47,6 +47,13 @@ class Covariates:
     def rank(self) -> int:
         return self.whitening.shape[1]
 
+    @property
+    def basis(self) -> Floats:
+        """Turns a constant 1 and the `columns` into an orthonormal basis, the constant first."""
+        basis = np.pad(self.whitening, (1, 0))
+        basis[0] = np.append(len(self.numeric) ** -0.5, -self.means @ self.whitening)
+        return basis
+
     def take_rows(self, rows: Array) -> "Covariates":
         """With the same columns, so that sums over different rows can be added."""
         return Covariates(

@@ -5,9 +5,11 @@ the adjusted inner product of two genes is `x_a'x_b - L_a'L_b`. Sparse data stay
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 
 from .._matrix import Matrix
@@ -80,16 +82,13 @@ class Design:
 
         n_numeric = covariates.numeric.shape[1]
         self._value_products = sums.products[n_numeric:]
-        self.level_variances = [
-            (squares - own**2 / np.maximum(sizes, 1)[:, None]) / np.maximum(sizes - 1, 1)[:, None]
-            for sizes, own, squares, *_ in sums.levels
-        ]
-        self.covariate_loadings = np.empty((0, len(totals)))
+        self.level_variances = [_variances(*level[:3]) for level in sums.levels]
+        # A row per gene, or each `take` of some genes would first copy them all.
+        self._loadings = totals[:, None] / np.sqrt(n)
         if covariates.rank:
-            raw = np.vstack([*(level.sums for level in sums.levels), sums.products[:n_numeric]])
-            raw -= np.outer(covariates.means, totals)
-            self.covariate_loadings = covariates.whitening.T @ raw
-        self._loadings = np.column_stack([totals / np.sqrt(n), self.covariate_loadings.T])
+            raw = [totals, *(level.sums for level in sums.levels), sums.products[:n_numeric]]
+            self._loadings = np.vstack(raw).T @ covariates.basis
+        self.covariate_loadings = own = self._loadings[:, 1:].T
         self._signed_loadings = self._loadings
         if not center:
             # The means are projected out all the same, for accuracy, and then added back.
@@ -97,7 +96,7 @@ class Design:
             self._loadings = np.column_stack([self._loadings, np.sqrt(n) * self.means])
             self.norms += n * self.means**2
         self.spreads = np.sqrt(self.norms / n)
-        self.adjusted = self.norms - (self.covariate_loadings**2).sum(axis=0)
+        self.adjusted = self.norms - np.einsum("kj,kj->j", own, own)
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
 
     @classmethod
@@ -135,14 +134,30 @@ class Design:
 
     def correlate_label(self, label: int) -> tuple[Floats, Floats | None]:
         """The same for a label's 0/1 indicator. Without covariates, the second is `None`."""
-        share = self.stats.sizes[label] / self.n_cells
-        products = -share * self._sums
-        products += self.label_sums[label]
         if not self.covariates.rank:
-            return products, None
-        indicator = (self.labels == label) - share
-        products -= self.covariates.coordinates(indicator) @ self.covariate_loadings
-        return products, self.covariates.residual(indicator)
+            return self.label_products(label), None
+        return self.label_products(label), self.covariates.residual((self.labels == label) * 1.0)
+
+    def label_products(self, labels: int | slice) -> Floats:
+        """Every gene's inner product with the indicators of some labels, after the covariates."""
+        products = np.multiply.outer(-self.stats.sizes[labels] / self.n_cells, self._sums)
+        products += self.label_sums[labels]
+        if self.covariates.rank:
+            products -= self.label_coordinates[labels] @ self.covariate_loadings
+        return products
+
+    @cached_property
+    def label_covariates(self) -> Floats:
+        """Labels × the columns of the covariates: their means."""
+        sizes = self.stats.sizes
+        members = sparse.eye_array(len(sizes), format="csr")[self.labels]
+        return (members.T @ self.covariates.columns).toarray() / sizes.clip(1)[:, None]
+
+    @cached_property
+    def label_coordinates(self) -> Floats:
+        """Of each label's indicator, in the covariates' basis."""
+        gaps = self.label_covariates - self.covariates.means
+        return self.stats.sizes[:, None] * gaps @ self.covariates.whitening
 
     def grams(self, sets: Mapping[int, Ints]) -> dict[int, Floats]:
         """The Gram matrix of each sorted set of genes.
@@ -254,6 +269,15 @@ def side_by_side(fits: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
     columns = np.repeat(np.arange(len(fits)), [len(own) for own, _ in fits])
     table[rows, columns] = np.concatenate([weights for _, weights in fits])
     return genes, table
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _variances(sizes: Ints, sums: Floats, squares: Floats) -> Floats:
+    variances = np.empty_like(sums)
+    for k, size in enumerate(sizes):
+        for j in range(sums.shape[1]):
+            variances[k, j] = (squares[k, j] - sums[k, j] ** 2 / max(size, 1)) / max(size - 1, 1)
+    return variances
 
 
 def _passes(n_vectors: int, onto: Ints) -> list[slice]:

@@ -95,6 +95,7 @@ def _picked(values: Array, rows: Ints, columns: Array) -> Array:
     out = np.empty((len(rows), len(columns)), values.dtype)
     width = values.shape[1]
     for i in range(len(rows)):
+        # The rows are scattered, so those a kilobyte further on are asked for early.
         coming = rows[min(i + 1 + 256 // width, len(rows) - 1)] * width
         for j in range(0, width + 15, 16):
             prefetch(values, coming + j)

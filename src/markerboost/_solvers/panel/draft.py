@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from ..._types import Bools, Floats, Ints
 from ..covariates import REDUNDANT
@@ -42,10 +41,7 @@ def draft_panel(design: Design, brief: Brief) -> Draft:
     sizes, covariates, served = design.stats.sizes, design.covariates, brief.served
     effects = means = design.label_sums / sizes[:, None]
     if covariates.rank:
-        members = sparse.eye_array(len(sizes), format="csr")[design.labels]
-        shares = (members.T @ covariates.columns).toarray() / sizes[:, None]
-        coordinates = sizes[:, None] * (shares - covariates.means) @ covariates.whitening
-        effects, comparable = _group_effects(design, means, coordinates)
+        effects, comparable = _group_effects(design)
         served = served & comparable
     usable = brief.allowed & design.usable
     usable[brief.include] = False
@@ -56,21 +52,21 @@ def draft_panel(design: Design, brief: Brief) -> Draft:
     means, slopes = means.take(pool, axis=1), None
     if covariates.rank:
         effects = effects.take(pool, axis=1)
-        left = design.covariate_loadings[:, pool] - coordinates.T @ effects
+        left = design.covariate_loadings[:, pool] - design.label_coordinates.T @ effects
         slopes = covariates.whitening @ left
-        levels = means - shares @ slopes
+        levels = means - design.label_covariates @ slopes
     else:
         effects = levels = means
     return Draft(pool, neighbours, sizes, means, effects - effects.mean(axis=0), levels, slopes)
 
 
-def _group_effects(design: Design, means: Floats, coordinates: Floats) -> tuple[Floats, Bools]:
-    """The `effects` of all genes, from the coordinates of the groups among the covariates.
+def _group_effects(design: Design) -> tuple[Floats, Bools]:
+    """The `effects` of all genes.
 
     Also groups × groups: whether the covariates leave anything to compare the two by.
     """
-    sizes = design.stats.sizes
-    products = sizes[:, None] * (means - design.centres) - coordinates @ design.covariate_loadings
+    sizes, coordinates = design.stats.sizes, design.label_coordinates
+    products = design.label_products(slice(None))
     gram = np.diag(sizes) - np.outer(sizes, sizes) / design.n_cells - coordinates @ coordinates.T
     values, vectors = np.linalg.eigh(gram)
     kept = values > REDUNDANT * sizes.max()

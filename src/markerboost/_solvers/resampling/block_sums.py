@@ -7,46 +7,67 @@ from functools import partial
 import numpy as np
 
 from ..._matrix import Matrix
-from ..._matrix.parts import per_part
-from ..._types import Floats, Ints
+from ..._matrix.parts import part_names, per_part
+from ..._types import Bools, Floats, Ints
 from ..covariates import Covariates
 from ..design import Design
 from ..sums import Sums, add_sums, add_to_sums, compact, take_sums, well_conditioned
 
-# Blocks whose sums would take more than this are not kept, and each training set takes its own.
-_MOST_BYTES = 2**29
+# For all that is kept by block, and a few totals of it: that of all cells, and the running fits'.
+_MOST_BYTES, _TOTALS = 2**30, 3
+
+
+class BlockSums:
+    """The sums of a set of blocks: from those of each, or if these are too large, from the cells.
+
+    `shifted` is the matrix after `well_conditioned`. Cells of block -1 are in no set.
+
+    Attributes
+    ----------
+    present
+        The blocks that have cells.
+    room
+        Bytes per block that others may keep too. Below 0, not even the sums are kept.
+    """
+
+    def __init__(
+        self, matrix: Matrix, shifted: Matrix, blocks: Ints, labels: Ints, covariates: Covariates,
+        values: Floats, *, compacted: bool,
+    ) -> None:  # fmt: skip
+        n_labels, n_vectors = int(labels.max()) + 1, values.shape[1] + covariates.numeric.shape[1]
+        offsets = None if shifted.offsets is None else shifted.offsets[shifted.genes]
+        self._take = partial(_take_sums, labels, n_labels, covariates, values, offsets, compacted)
+        self._matrix, self._blocks, self.present = matrix, blocks, part_names(blocks)
+        per_gene = 24 + (12 if compacted else 20) * n_labels + 20 * sum(covariates.n_levels)
+        size = (per_gene + 8 * n_vectors) * matrix.shape[1]
+        self.room = (_MOST_BYTES - _TOTALS * size) // len(self.present) - size
+        self._kept: dict[int, Sums] = {}
+        if self.room >= 0:
+            self._kept = per_part(matrix, blocks, self._take, add_to_sums, size)
+
+    def of(self, chosen: Bools, n_jobs: int) -> tuple[Sums, Ints]:
+        """The sums of the chosen blocks, and their cells."""
+        cells = np.flatnonzero(np.append(chosen, False)[self._blocks])
+        if self._kept:
+            return add_sums([own for block, own in self._kept.items() if chosen[block]]), cells
+        return self._take(replace(self._matrix.take_rows(cells), n_jobs=n_jobs), cells), cells
 
 
 def fold_designs(
     matrix: Matrix, folds: Ints, labels: Ints, covariates: Covariates
 ) -> tuple[Design, Callable[[int], Design]]:
     """The design of all cells, and what gives that of all but a fold. One pass as a rule."""
-    nothing = np.empty((len(labels), 0))
-    size = 20 * (int(labels.max()) + 1 + sum(covariates.n_levels)) * matrix.shape[1]
+    nothing, names = np.empty((len(labels), 0)), np.arange(folds.max() + 1)
 
-    def take(shifted: Matrix) -> tuple[Sums, dict[int, Sums]]:
-        task = sums_task(shifted, labels, covariates, nothing, compacted=False)
-        parts = per_part(matrix, folds, task, add_to_sums, size)
-        return add_sums([*parts.values()]), parts
+    def take(shifted: Matrix) -> tuple[BlockSums, Sums]:
+        sums = BlockSums(matrix, shifted, folds, labels, covariates, nothing, compacted=False)
+        return sums, sums.of(names >= 0, matrix.n_jobs)[0]
 
-    parts: dict[int, Sums] = {}
-    if size * (int(folds.max()) + 1) > _MOST_BYTES:
-        whole = Design.of(matrix, labels=labels, covariates=covariates)
-    else:
-        total, parts = take(matrix)
-        shifted = well_conditioned(matrix, total.stats)
-        if shifted is not matrix:
-            total, parts = take(shifted)
-        whole = Design(shifted, total, labels, covariates, nothing, True, nothing[0])
-
-    def without(fold: int) -> Design:
-        cells = np.flatnonzero(folds != fold)
-        if parts:
-            return part_design(whole, add_sums([parts[k] for k in parts if k != fold]), cells)
-        task = sums_task(whole.matrix, labels, covariates, nothing, compacted=False)
-        return part_design(whole, task(replace(matrix.take_rows(cells), n_jobs=1), cells), cells)
-
-    return whole, without
+    sums, total = take(matrix)
+    if (shifted := well_conditioned(matrix, total.stats)) is not matrix:
+        sums, total = take(shifted)
+    whole = Design(shifted, total, labels, covariates, nothing, True, nothing[0])
+    return whole, lambda fold: part_design(whole, *sums.of(names != fold, 1))
 
 
 def part_design(whole: Design, sums: Sums, cells: Ints, n_jobs: int = 1) -> Design:
@@ -57,19 +78,11 @@ def part_design(whole: Design, sums: Sums, cells: Ints, n_jobs: int = 1) -> Desi
     )  # fmt: skip
 
 
-def sums_task(
-    shifted: Matrix, labels: Ints, covariates: Covariates, values: Floats, *, compacted: bool
-) -> Callable[[Matrix, Ints], Sums]:
-    """The sums of some rows of the matrix as given, and their places. It holds no matrix."""
-    n_labels = int(labels.max()) + 1
-    offsets = None if shifted.offsets is None else shifted.offsets[shifted.genes]
-    return partial(_take_sums, labels, n_labels, covariates, values, offsets, compacted)
-
-
 def _take_sums(
     labels: Ints, n_labels: int, covariates: Covariates, values: Floats, offsets: Floats | None,
     compacted: bool, matrix: Matrix, cells: Ints,
 ) -> Sums:  # fmt: skip
+    """Of some rows of the matrix as given, and their places."""
     stats = matrix.moments(labels[cells], n_labels)
     stats = compact(stats) if compacted else stats
     shifted = matrix if offsets is None else matrix.shifted(offsets)

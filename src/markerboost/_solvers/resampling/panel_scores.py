@@ -20,7 +20,7 @@ _TEST_CELLS = 10_000  # per fold
 _CELLS_AT_ONCE = 256
 # Smaller steps are mostly Python, and threads would only queue: drafts of so many groups × genes,
 # and searches of so many sampled values × genes wanted.
-_SMALL_DRAFT, _SMALL_SEARCH = 2**15, 2**24
+_SMALL_DRAFT, _SMALL_SEARCH = 2**15, 2**22
 
 
 class Panel(NamedTuple):

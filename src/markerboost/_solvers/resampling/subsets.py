@@ -20,14 +20,11 @@ from ..._types import Bools, Floats, Ints
 from ..candidates import Target
 from ..design import Design, side_by_side
 from ..signatures import Problem, Solver, pose
-from ..sums import Sums, add_sums, add_to_sums
-from .block_sums import part_design, sums_task
+from .block_sums import BlockSums, part_design
 from .rare import RareGenes
 
 R = TypeVar("R")
 
-# Blocks whose sums would take more than this are not kept, and each subset takes its own.
-_MOST_BYTES = 2**30
 _GENES_AT_HAND, _PER_MEMBER = 72, 3  # per target: at least, and for each gene of its fit
 # Below this many targets × genes, a prepared fit is mostly Python, and threads would only queue.
 _SERIAL = 2**15
@@ -46,23 +43,15 @@ class Blocks:
         self.problem = problem = replace(problem, matrix=at_hand(problem.matrix))
         self.design = design = problem.design()
         self._blocks, self._rare = blocks, rare
-        self._present = np.unique(blocks[blocks >= 0]).tolist()
-        n_labels = len(design.stats.sizes)
-        self._take_sums = sums_task(
-            design.matrix, design.labels, design.covariates, design.values, compacted=True
-        )
-        # Bytes per block: of its sums, and of what `prepare` adds for the targets.
-        n_vectors = design.values.shape[1] + design.covariates.numeric.shape[1]
-        per_gene = 24 + 12 * n_labels + 20 * sum(design.covariates.n_levels) + 8 * n_vectors
-        size, more = (n * len(design.norms) for n in (per_gene, 8 * len(problem.mandatory)))
-        self._sums: dict[int, Sums] = {}
-        if len(self._present) * (size + more) <= _MOST_BYTES:
-            self._sums = per_part(problem.matrix, blocks, self._take_sums, add_to_sums, size)
+        self._sums = BlockSums(
+            problem.matrix, design.matrix, blocks, design.labels, design.covariates, design.values,
+            compacted=True,
+        )  # fmt: skip
         self._at_hand: list[tuple[Ints, Ints, Floats]] = []
 
     def prepare(self, solver: Solver) -> None:
         """Keep per block the inner products that boosting is likely to need, going by one fit."""
-        if not self._sums:
+        if self._sums.room < 8 * len(self.problem.mandatory) * len(self.design.norms):
             return
         targets = pose(self.problem, self.design)
         solutions = solver(self.problem, self.design, targets)
@@ -81,7 +70,7 @@ class Blocks:
             kept.append((genes, target.genes[solution.members], solution.path[-1]))
         sets = [genes for genes, *_ in kept]
         size = 8 * (sum(len(genes) ** 2 for genes in sets) + len(sets) * len(self.design.norms))
-        if len(self._present) * size > _MOST_BYTES:
+        if self._sums.room < size:
             return
         self._at_hand = kept
         union, table = side_by_side([own[1:] for own in kept])
@@ -92,16 +81,10 @@ class Blocks:
 
     def subset(self, chosen: Bools, n_jobs: int = 1) -> Subset | None:
         """The problem on some blocks, or `None` if they hold no cells."""
-        cells = np.flatnonzero(np.append(chosen, False)[self._blocks])
-        blocks = [b for b in self._present if chosen[b]]
+        blocks = [b for b in self._sums.present if chosen[b]]
         if not blocks:
             return None
-        if self._sums:
-            sums = add_sums([self._sums[b] for b in blocks])
-        else:
-            sums = self._take_sums(
-                replace(self.problem.matrix.take_rows(cells), n_jobs=n_jobs), cells
-            )
+        sums, cells = self._sums.of(chosen, n_jobs)
         design = part_design(self.design, sums, cells, n_jobs)
         problem = self._rare.allow_for(self.problem, design, chosen) if self._rare else self.problem
         targets = pose(problem, design)

@@ -17,7 +17,9 @@ from ..sample import Sample
 from .draft import Brief, Draft, draft_panel
 from .search import Groups, measure, search
 
-_CELLS, _FEWEST_PER_GROUP = 15_000, 50
+_MOST_CELLS, _FEWEST_PER_GROUP = 15_000, 50
+# More cells than so many a group, and so many a gene wanted, give no better panel.
+_PER_GROUP, _PER_GENE = 1000, 200
 
 
 class Choice(NamedTuple):
@@ -31,13 +33,16 @@ def choose_panel(matrix: Matrix, labels: Ints, covariates: Covariates, brief: Br
     """All the steps, for one set of cells. Labels may be absent."""
     present, labels = renumbered(labels)
     design = Design.of(matrix, labels=labels, covariates=covariates)
-    draft, cells = draft_panel(design, brief.among(present)), sampled(matrix.draw_order(), labels)
+    draft = draft_panel(design, brief.among(present))
+    cells = sampled(matrix.draw_order(), labels, brief.n_genes)
     return choose(draft, Sample.read(design, cells, draft.pool), cells, brief)
 
 
-def sampled(order: Ints, labels: Ints) -> Ints:
+def sampled(order: Ints, labels: Ints, n_genes: int) -> Ints:
     """Those of the cells in `order` that the covariance is estimated from. Means use all."""
-    return firsts(order, labels, max(_CELLS // (int(labels.max()) + 1), _FEWEST_PER_GROUP))
+    n_groups = int(labels.max()) + 1
+    n_cells = min(max(_PER_GROUP * n_groups, _PER_GENE * n_genes), _MOST_CELLS)
+    return firsts(order, labels, max(n_cells // n_groups, _FEWEST_PER_GROUP))
 
 
 def choose(draft: Draft, sample: Sample, cells: Ints, brief: Brief) -> Choice:

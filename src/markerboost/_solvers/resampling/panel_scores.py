@@ -20,7 +20,7 @@ _TEST_CELLS = 10_000  # per fold
 _CELLS_AT_ONCE = 256
 # Smaller steps are mostly Python, and threads would only queue: drafts of so many groups × genes,
 # and searches of so many sampled values × genes wanted.
-_SMALL_DRAFT, _SMALL_SEARCH = 2**15, 2**22
+_SMALL_DRAFT, _SMALL_SEARCH = 2**15, 2**24
 
 
 class Panel(NamedTuple):
@@ -45,7 +45,7 @@ def panel_with_scores(
     """For labels that each occur in two folds or more."""
     whole, without = fold_designs(matrix, folds, labels, covariates)
     order, n_groups = matrix.draw_order(), len(brief.served)
-    train = sampled(order, labels)
+    train = sampled(order, labels, brief.n_genes)
 
     def prepare(fold: int) -> _Run:
         """Fold -1 trains on all cells."""
@@ -115,15 +115,17 @@ def _tally(calls: Array, labels: Ints, n_groups: int) -> Ints:
 @njit(nogil=True, cache=True)
 def _nearest(values: Array, means: Array, priors: Floats) -> Array:
     """For genes × cells `values` and genes × groups `means`, the best group after each gene."""
-    calls, tops = np.zeros(values.shape, np.int32), np.full(values.shape, -np.inf, np.float32)
+    calls = np.zeros(values.shape, np.int32)
     scores = np.empty(_CELLS_AT_ONCE, np.float32)
+    tops = np.empty((len(values), _CELLS_AT_ONCE), np.float32)
     for first in range(0, values.shape[1], _CELLS_AT_ONCE):
         cells = slice(first, first + _CELLS_AT_ONCE)
+        tops[:] = -np.inf
         for k in range(len(priors)):
             scores[:] = priors[k]
             for gene in range(len(values)):
                 mean, own = means[gene, k], values[gene, cells]
-                top, call = tops[gene, cells], calls[gene, cells]
+                top, call = tops[gene], calls[gene, cells]
                 for i in range(len(own)):
                     scores[i] += mean * (own[i] - mean / np.float32(2))
                     call[i] = k if scores[i] > top[i] else call[i]

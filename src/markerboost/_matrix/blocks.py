@@ -81,13 +81,21 @@ def for_all_labels(n_labels: int, present: Ints, part: Moments) -> Moments:
     return total._replace(lows=part.lows, highs=part.highs)
 
 
+def counts(block: Block) -> list[Array]:
+    out = np.zeros(len(block.genes), np.int64)
+    kernels.add_counts(block, *kernels.row_buffers(block), out)
+    return [out]
+
+
 def products(block: Block, vectors: Floats) -> list[Floats]:
     """Vectors × genes."""
     n_vectors = vectors.shape[1]
     if n_vectors > _FEW_VECTORS:
         return [_many_products(block, n_vectors, lambda _, part: vectors[:, part])]
-    out = aligned_zeros(len(block.genes), padded(n_vectors))
-    kernels.add_products(block, *kernels.row_buffers(block), in_lanes(vectors), out)
+    # Padding a single vector would make the sums eight times as large for the cache.
+    lanes = in_lanes(vectors) if n_vectors > 1 else np.array(vectors, np.float64, order="C")
+    out = aligned_zeros(len(block.genes), lanes.shape[1])
+    kernels.add_products(block, *kernels.row_buffers(block), lanes, out)
     return [out.T[:n_vectors]]
 
 

@@ -133,6 +133,10 @@ def fill_moments(
 @njit(nogil=True, cache=True, _nrt=False, forceinline=True)
 def _add_outer(columns: Array, values: Floats, n: int, vector: Floats, out: Floats) -> None:
     width = len(vector)
+    if width == 1:
+        for k in range(n):
+            out[columns[k], 0] += values[k] * vector[0]
+        return
     for k in range(n):
         at, value = np.int64(columns[k]) * width, values[k]
         for lane in range(0, width, LANES):
@@ -143,7 +147,7 @@ def _add_outer(columns: Array, values: Floats, n: int, vector: Floats, out: Floa
 def add_products(
     block: Block, columns: Array, values: Floats, vectors: Floats, out: Floats
 ) -> None:
-    """`out += block.T @ vectors`. The width of both is a multiple of `LANES`."""
+    """`out += block.T @ vectors`. The width of both is 1 or a multiple of `LANES`."""
     for i in range(len(block.starts)):
         _add_outer(columns, values, read_row(block, i, columns, values), vectors[i], out)
 
@@ -266,17 +270,31 @@ def copy_rows(block: Block, data: Floats, indices: Array, indptr: Array) -> None
             row_indices[k] = columns[k]
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, _nrt=False)
+def add_counts(block: Block, columns: Array, values: Floats, counts: Ints) -> None:
+    """Of the non-zero values, per gene."""
+    for i in range(len(block.starts)):
+        for k in range(read_row(block, i, columns, values)):
+            counts[columns[k]] += values[k] != 0
+
+
+@njit(nogil=True, cache=True, _nrt=False)
 def append_columns(
-    data: Floats, indices: Array, indptr: Array, first: int, out: Floats, rows: Array, ends: Ints
-) -> None:
-    """Add the columns of a CSC block that starts at row `first` to those that end at `ends`."""
+    data: Floats, indices: Array, indptr: Array, first: int, out: Floats, rows: Array, ends: Ints,
+    limits: Ints,
+) -> bool:  # fmt: skip
+    """Add the columns of a CSC block that starts at row `first` to those that end at `ends`.
+
+    It gives up, and returns false, at a column that would pass its limit.
+    """
     for j in range(len(ends)):
-        values, places = data[indptr[j] : indptr[j + 1]], indices[indptr[j] : indptr[j + 1]]
-        own_out, own_rows = out[ends[j] :], rows[ends[j] :]
-        for k in range(len(values)):
-            own_out[k], own_rows[k] = values[k], first + places[k]
-        ends[j] += len(values)
+        start, at = np.uint64(indptr[j]), np.uint64(ends[j])
+        ends[j] += indptr[j + 1] - indptr[j]
+        if ends[j] > limits[j]:
+            return False
+        for k in range(np.uint64(indptr[j + 1] - indptr[j])):
+            out[at + k], rows[at + k] = data[start + k], first + indices[start + k]
+    return True
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc"})

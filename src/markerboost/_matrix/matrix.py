@@ -83,6 +83,10 @@ class Matrix:
             lows=lows, highs=np.where(has_zeros, np.maximum(total.highs, 0.0), total.highs)
         )
 
+    def counts(self) -> Array:
+        """Each gene's number of non-zero values."""
+        return self.reduce(blocks.counts, blocks.add_arrays)[0]
+
     def products(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
         [total] = self.reduce(blocks.products, blocks.add_arrays, vectors)
@@ -134,9 +138,9 @@ class Matrix:
         data, rows = np.zeros(starts[-1], dtype), np.zeros(starts[-1], np.int32)
         ends, first = starts[:-1].copy(), 0
         for part in self.map(partial(blocks.by_column, dtype)):
-            if (ends + np.diff(part.indptr) > starts[1:]).any():
+            arrays = part.data, part.indices, part.indptr
+            if not kernels.append_columns(*arrays, first, data, rows, ends, starts[1:]):
                 raise RuntimeError("The matrix changed while it was being read.")
-            kernels.append_columns(part.data, part.indices, part.indptr, first, data, rows, ends)
             first += part.shape[0]
         return sparse.csc_array(
             (data, rows, starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)), self.shape

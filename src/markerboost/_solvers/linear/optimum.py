@@ -31,8 +31,7 @@ def published_rounds(
     total_weight: float,
 ) -> Fit:  # fmt: skip
     n_outputs, n_genes = len(loss.y), matrix.shape[1]
-    counts = matrix.moments(np.zeros(matrix.shape[0], np.int64), 1).counts[0]
-    columns = matrix.to_csc(counts, _exact_type(matrix))
+    columns = matrix.to_csc(matrix.counts(), _exact_type(matrix))
     layout = Layout(columns, np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
     descent = Descent(loss, layout)
     # The published floor on the curvature is for weights that do not sum to 1.

@@ -68,7 +68,8 @@ def take_columns(matrix: Any, written_out: Sequence[int] | Ints = ()) -> Columns
 def _fill_columns(columns: Columns, indptr: Ints) -> None:
     for j, slot in enumerate(columns.slots):
         k, end = indptr[j], indptr[j + 1]
-        for tile in _tiles(columns):
+        columns.starts[j, 0] = k
+        for tile in range(1, len(_tiles(columns))):
             while k + 64 < end and 0 < columns.rows[k + 64] < tile * columns.height:
                 k += 64
             while k < end and columns.rows[k] < tile * columns.height:

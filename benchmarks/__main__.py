@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from . import allboost, atlas, corners, gblinear, panels, resampling
+from . import allboost, atlas, commands, corners, gblinear, panels, resampling
 from .common import Report, quieten
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     **gblinear.SECTIONS,
     **resampling.SECTIONS,
     **panels.SECTIONS,
+    **commands.SECTIONS,
     **corners.SECTIONS,
     **atlas.SECTIONS,
 }

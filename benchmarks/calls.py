@@ -3,14 +3,11 @@
 A call is a function that prepares what is not timed, and returns what is.
 """
 
-import io
 import logging
-import pickle
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import scanpy as sc
@@ -20,9 +17,10 @@ import markerboost as mb
 from markerboost.cli import main
 
 from .common import log_normalised
+from .scripts import BY, label, rank, saved
 from .shapes import sized
 
-BY, PANEL_GENES, CACHED_GENES, MOST_DRAWN = "cell_type", 20, 1000, 100
+PANEL_GENES, CACHED_GENES, MOST_DRAWN = 20, 1000, 100
 SOFTMAX = {"objective": "multi:softprob", "alpha": 0.01, "reg_lambda": 0.001}
 
 
@@ -110,12 +108,6 @@ def for_peer(function, *arguments, **options):
     return prepare
 
 
-def saved(draw, dpi=100):
-    draw()
-    plt.gcf().savefig(io.BytesIO(), format="png", dpi=dpi)
-    plt.close("all")
-
-
 def cosg(case):
     import cosg
 
@@ -187,16 +179,17 @@ def celltypist_annotate(case):
     return for_peer(celltypist.annotate, celltypist_model(case))(case)
 
 
-def celltypist_command(case):
-    """What its command does: labels, margins and probabilities as CSV."""
-    import celltypist
-
-    model, file = str(case.folder / "celltypist.pkl"), case.folder / "logged.h5ad"
-    celltypist_model(case).write(model)
+def celltypist_files(case):
+    """The data, a folder and a model."""
+    model, file = case.folder / "celltypist.pkl", case.file
+    celltypist_model(case).write(str(model))
     if case.shape.counts:  # it takes no counts from an h5ad file
-        case.logged.write_h5ad(file)
-    data = str(file if case.shape.counts else case.file)
-    return lambda: celltypist.annotate(data, model).to_table(str(case.folder))
+        case.logged.write_h5ad(file := case.folder / "logged.h5ad")
+    return file, case.folder, model
+
+
+def celltypist_script(case, workbook=False):
+    return partial(label, *celltypist_files(case), workbook)
 
 
 def scanpy_table(case):
@@ -230,34 +223,8 @@ def scanpy_dotplot(case):
 
 
 def scanpy_script(case, figures=False, extras=False):
-    file = case.file
-    plots = (
-        sc.pl.rank_genes_groups,
-        partial(sc.pl.rank_genes_groups_dotplot, n_genes=4, dendrogram=False),
-    )
-
-    def run():
-        adata = sc.read_h5ad(file)
-        if case.shape.counts:
-            log_normalised(adata)
-        sc.tl.rank_genes_groups(adata, BY, method="t-test")
-        sc.get.rank_genes_groups_df(adata, None).to_csv(case.folder / "scanpy.csv")
-        for draw in plots if figures and len(case.drawn) < MOST_DRAWN else ():
-            saved(partial(draw, adata, show=False), dpi=200)
-        if extras:
-            workbook_and_model(adata, case.folder)
-
-    return run
-
-
-def workbook_and_model(adata, folder):
-    """The rest of what `find` writes, for no more than each group's five best genes."""
-    from sklearn.linear_model import LogisticRegression
-
-    best = sc.get.rank_genes_groups_df(adata, None).groupby("group", observed=True).head(5)
-    best.to_excel(folder / "scanpy.xlsx", engine="xlsxwriter")
-    model = LogisticRegression().fit(adata[:, best["names"].unique()].X, adata.obs[BY].cat.codes)
-    (folder / "scanpy.pickle").write_bytes(pickle.dumps(model))
+    figures = figures and len(case.drawn) < MOST_DRAWN
+    return partial(rank, case.file, case.folder, figures, extras, case.shape.counts)
 
 
 def plot(function, options=lambda case: {}):
@@ -275,7 +242,7 @@ def array_paths(case):
 
 
 def command(name, options):
-    """Run in this process. The `startup` section has the cost of starting one."""
+    """Run in this process. The `commands` section starts one for each."""
 
     def prepare(case):
         words = [name, case.file, "--out", case.folder / name, "--overwrite", *options(case)]
@@ -299,6 +266,7 @@ LOGREG = Peer("logreg", for_peer(sc.tl.rank_genes_groups, BY, method="logreg"), 
 RANKING_PLOT = (Peer("scanpy", scanpy_ranking_plot),)
 LONG_PLOT = (Peer("scanpy", scanpy_long_ranking_plot),)
 FIND_TABLES = command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno, "--no-figures"])
+ANNOTATE = command("annotate", lambda c: ["--model", c.model_file])
 
 #: The calls of each table.
 TABLES = {
@@ -385,16 +353,19 @@ TABLES = {
             FIND_TABLES,
             (Peer("scanpy, workbook and model", partial(scanpy_script, extras=True)),),
         ),
-        "the same": Call(FIND_TABLES, (Peer("scanpy, CSV alone", scanpy_script),)),
+        "find --no-figures, again": Call(FIND_TABLES, (Peer("scanpy, CSV alone", scanpy_script),)),
         "find": Call(
             command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno]),
             (Peer("scanpy with figures", partial(scanpy_script, figures=True)),),
         ),
         "panel": Call(command("panel", lambda c: [*grouping(c), "--n-genes", PANEL_GENES])),
         "annotate": Call(
-            command("annotate", lambda c: ["--model", c.model_file]),
-            (Peer("CellTypist", celltypist_command, slow=True),),
+            ANNOTATE,
+            (Peer("CellTypist, workbook", partial(celltypist_script, workbook=True), slow=True),),
             FIT,
+        ),
+        "annotate, again": Call(
+            ANNOTATE, (Peer("CellTypist, CSV alone", celltypist_script, slow=True),), FIT
         ),
     },
 }

@@ -105,7 +105,8 @@ def growth(usual, tenfold):
 def print_table(title, names, results):
     def heading(name):
         peers = " or ".join(peer.name for peer in CALLS[name].peers)
-        return f"`{name}` / {peers}" if peers else f"`{name}`"
+        call = "The same" if name.endswith(", again") else f"`{name}`"
+        return f"{call} / {peers}" if peers else call
 
     rows = [[title, *map(heading, names)]]
     for shape, found in results.items():

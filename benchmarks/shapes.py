@@ -35,6 +35,8 @@ def converted(convert):
 
 SHAPES = {
     "usual": Shape("Usual", sized(*USUAL)),
+    # Right after the usual one, since the machine's speed drifts.
+    "tenfold": Shape("100,000 cells", sized(10 * USUAL[0], *USUAL[1:])),
     "float64": Shape("Dense float64", converted(lambda x: x.toarray().astype(float))),
     "by-column": Shape("Dense, by column", converted(lambda x: x.toarray(order="F"))),
     "csc": Shape("CSC", converted(lambda x: x.tocsc())),
@@ -46,5 +48,4 @@ SHAPES = {
     "genes": Shape("33 genes", sized(20_000, 33, 6, n_markers=2, genes_per_cell=15)),
     "features": Shape("200,000 features", sized(3000, 200_000, 10)),
     "groups": Shape("1,000 groups", sized(20_000, 5000, 1000, n_markers=2), n_subsamples=2),
-    "tenfold": Shape("100,000 cells", sized(10 * USUAL[0], *USUAL[1:])),
 }

@@ -25,6 +25,7 @@ _MOST_WHOLE, _GRAM_VALUES = 768, 2**23
 _MOST_RIVALS = 80
 _FEW_RIVALS = 16  # the same before the first probe, which costs a pass of its own
 _STEPS_PER_PROBE = 20
+_NEAR = 0.8  # of the winner's score
 # Added to every bound for rounding errors, relative to squared lengths.
 _SLACK = 1e-7
 
@@ -115,7 +116,7 @@ class _Search:
         if len(working) < len(self.target.genes):
             used = working.searchsorted(self.path.members)
             self._gram = gram.take(used, 0).take(used, 1)
-            self._find_rivals()
+            self.rivals = self._within(1.0)[0]
 
     def needs_probes(self) -> bool:
         tolerated = _MOST_RIVALS if self._probe_passes else _FEW_RIVALS
@@ -131,11 +132,13 @@ class _Search:
             inside = self._loadings[:, self.path.members] @ weights
             self._extend(products, float(weights @ self._gram @ weights), inside)
         self._probe_passes += 1
-        self._find_rivals()
+        self.rivals = self._within(1.0)[0]
 
     def grow(self) -> bool:
         """Let the likeliest rivals in, and say whether the search is worth going on with."""
-        likeliest = self.rivals[(-self._promise).argsort(kind="stable")[:_MOST_RIVALS]]
+        # Near misses join few rivals: the next path would often make them rivals, and cost a pass.
+        genes, promise = self._within(_NEAR if len(self.rivals) <= _FEW_RIVALS else 1.0)
+        likeliest = genes[(-promise).argsort(kind="stable")[:_MOST_RIVALS]]
         self._working = np.sort(np.concatenate([self._working, likeliest]))
         hopeless = len(self.rivals) > _MOST_RIVALS and self._probe_passes >= _MOST_PROBE_PASSES
         return len(self._working) <= _MOST_GENES + len(self.target.mandatory) and not hopeless
@@ -147,11 +150,12 @@ class _Search:
             new = (products - inside.dot(self._loadings)) / np.sqrt(rest)
             self._loadings = np.concatenate([self._loadings, new[None]])
 
-    def _find_rivals(self) -> None:
+    def _within(self, share: float) -> tuple[Ints, Floats]:
+        """The outside genes that may have reached this share of a winner's score."""
         target, path, settings = self.target, self.path, self._settings
-        self.rivals, self._promise = _rivals(
+        return _rivals(
             self._length, target.norms, target.adjusted, self._loadings, self._working,
-            path.members, self._gram, path.before, path.scores / settings.nu, settings.sign,
+            path.members, self._gram, path.before, share * path.scores / settings.nu, settings.sign,
         )  # fmt: skip
 
 

@@ -182,6 +182,16 @@ def test_queries_are_brought_to_the_models_scale(train, query, trained):
     assert accuracy(query[:, model.genes], model) > 0.9
 
 
+@pytest.mark.parametrize("few", [slice(30), slice(-30, None)])
+def test_a_few_cells_on_the_models_scale_do_not_hide_the_others(train, query, few):
+    model, mixed = build(logged(train)), logged(query, 500)
+    values, others = mixed.X.toarray(), np.ones(query.n_obs, bool)
+    values[few], others[few] = logged(query).X[few].toarray(), False
+    mixed.X = values
+    expected = probabilities(logged(query), model)
+    assert_allclose(probabilities(mixed, model)[others], expected[others], atol=1e-4)
+
+
 @pytest.mark.parametrize("target_sum", [1e4, None])
 def test_a_model_of_log_values_cut_down_to_some_genes(train, query, target_sum):
     total = target_sum or np.median(train.X.sum(axis=1).A1)

@@ -29,8 +29,13 @@ def test_reductions(container, normalise):
         assert_allclose(moments.squares, members @ dense**2)
         assert_array_equal(moments.counts, members @ (dense != 0))
         assert_allclose([moments.lows, moments.highs], [dense.min(axis=0), dense.max(axis=0)])
+        assert_array_equal(view.counts(), (dense != 0).sum(axis=0))
+        assert_allclose(view.to_csr().toarray(), dense)
+        assert_allclose(view.to_csc(view.counts() + 1, np.float32).toarray(), dense, rtol=1e-6)
+        with pytest.raises(RuntimeError, match="changed while"):
+            view.to_csc((view.counts() - 1).clip(0), np.float64)
 
-        for width in (11, 70):
+        for width in (1, 11, 70):
             vectors, weights = (
                 random.normal(size=(len(dense), width)),
                 random.normal(size=(3, width)),

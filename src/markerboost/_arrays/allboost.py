@@ -1,7 +1,6 @@
 """Componentwise L2 boosting on arrays."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from .._inputs import boosting, options
 from .._inputs.arrays import take_targets
 from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix import Matrix
-from .._matrix.threads import serial_blas
+from .._matrix.threads import lazy, serial_blas
 from .._solvers.boosting import Path, boost
 from .._solvers.candidates import Filters, Screen, Target
 from .._solvers.design import Design
@@ -36,7 +35,7 @@ class AllboostHistory:
             row[: len(picks)] = target.genes[picks]
             self._moves.append((target.genes[path.members], path.after))
 
-    @cached_property
+    @lazy
     def beta_path(self) -> Floats:
         """Targets × steps × features: the coefficients after each step. Built on first use."""
         stepno = self.selection.shape[1]

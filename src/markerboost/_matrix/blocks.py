@@ -53,10 +53,8 @@ def moments(block: Block, labels: Ints) -> tuple[Ints, Moments]:
     """The labels that occur, and their moments."""
     sizes = np.bincount(labels)
     present, sizes = np.flatnonzero(sizes), sizes[sizes > 0]
-    part, tallies = (
-        _room_for_moments(sizes, len(block.genes)),
-        aligned_zeros(len(block.genes), LANES),
-    )
+    part = _room_for_moments(sizes, len(block.genes))
+    tallies = aligned_zeros(len(block.genes), LANES)
     kernels.fill_moments(block, by_label(labels), bounds(sizes), tallies, *part[1:])
     return present, part
 

@@ -5,7 +5,6 @@ the adjusted inner product of two genes is `x_a'x_b - L_a'L_b`. Sparse data stay
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from numba import njit
 from scipy import sparse
 
 from .._matrix import Matrix
+from .._matrix.threads import lazy
 from .._types import Bools, Floats, Ints
 from .covariates import REDUNDANT, Covariates
 from .sums import Sums, take_sums, well_conditioned
@@ -146,14 +146,14 @@ class Design:
             products -= self.label_coordinates[labels] @ self.covariate_loadings
         return products
 
-    @cached_property
+    @lazy
     def label_covariates(self) -> Floats:
         """Labels × the columns of the covariates: their means."""
         sizes = self.stats.sizes
         members = sparse.eye_array(len(sizes), format="csr")[self.labels]
         return (members.T @ self.covariates.columns).toarray() / sizes.clip(1)[:, None]
 
-    @cached_property
+    @lazy
     def label_coordinates(self) -> Floats:
         """Of each label's indicator, in the covariates' basis."""
         gaps = self.label_covariates - self.covariates.means

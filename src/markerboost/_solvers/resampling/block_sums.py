@@ -13,7 +13,7 @@ from ..covariates import Covariates
 from ..design import Design
 from ..sums import Sums, add_sums, add_to_sums, compact, take_sums, well_conditioned
 
-# For all that is kept by block, and a few totals of it: that of all cells, and the running fits'.
+# The room for what is kept by block, and for a few totals: of all cells, and of running fits.
 _MOST_BYTES, _TOTALS = 2**30, 3
 
 
@@ -40,7 +40,7 @@ class BlockSums:
         self._matrix, self._blocks, self.present = matrix, blocks, part_names(blocks)
         per_gene = 24 + (12 if compacted else 20) * n_labels + 20 * sum(covariates.n_levels)
         size = (per_gene + 8 * n_vectors) * matrix.shape[1]
-        self.room = (_MOST_BYTES - _TOTALS * size) // len(self.present) - size
+        self.room = (_MOST_BYTES - _TOTALS * size) // max(len(self.present), 1) - size
         self._kept: dict[int, Sums] = {}
         if self.room >= 0:
             self._kept = per_part(matrix, blocks, self._take, add_to_sums, size)

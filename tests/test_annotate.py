@@ -182,7 +182,7 @@ def test_queries_are_brought_to_the_models_scale(train, query, trained):
     assert accuracy(query[:, model.genes], model) > 0.9
 
 
-@pytest.mark.parametrize("few", [slice(30), slice(-30, None)])
+@pytest.mark.parametrize("few", [slice(30), *(slice(0, None, k) for k in (3, 4, 5))])
 def test_a_few_cells_on_the_models_scale_do_not_hide_the_others(train, query, few):
     model, mixed = build(logged(train)), logged(query, 500)
     values, others = mixed.X.toarray(), np.ones(query.n_obs, bool)

@@ -19,6 +19,18 @@ def genes(adata, n_genes, groupby="cell_type", **options):
     return mb.get.panel_df(done)["names"].tolist()
 
 
+def test_scores_weigh_groups_by_their_size_and_not_by_their_sample():
+    """One gene, 2 apart. Weights that go as the root of 20 to 1 move the cut to 1 + log(20) / 4."""
+    labels = (np.arange(63_000) % 21 == 0) * 1
+    x = np.random.default_rng(0).normal(size=(len(labels), 3))
+    x[:, 0] += 2 * labels
+    data = ad.AnnData(x, obs={"cell_type": labels})
+    mb.tl.panel(data, "cell_type", n_genes=1)
+    # The ridge adds a tenth to the variance.
+    expected = np.mean((x[:, 0] > 1 + 1.1 * np.log(20) / 4) == labels)
+    assert mb.get.panel_df(data)["accuracy"][0] == pytest.approx(expected, abs=0.005)
+
+
 def test_eight_groups_need_three_genes():
     """Three genes spell each group in binary. Each group also has a better gene of its own."""
     labels = np.arange(1600) % 8

@@ -71,9 +71,9 @@ class _Yardstick(NamedTuple):
         lowest = self.total / _OTHER_SUM * (1.0 if self.share > 0.98 else 0.5)
         highest, n_cells = self.total * _OTHER_SUM, self.matrix.shape[0]
         if self.matrix.source.any_order:
-            # If cells from all over agree, a draw is not worth a look at every cell's name.
-            spaced = self.matrix.take_rows(np.arange(0, n_cells, max(n_cells // _CELLS, 1)))
-            totals = unlogged(spaced, log_base).sum(axis=1)
+            # If cells at random places all agree, it is not worth hashing every name for a draw.
+            places = np.unique(np.random.default_rng(0).integers(n_cells, size=_CELLS))
+            totals = unlogged(self.matrix.take_rows(places), log_base).sum(axis=1)
             if lowest < totals.min() and totals.max() < highest:
                 return None
         own = float(np.median(unlogged_sample(self.matrix, log_base, _CELLS).sum(axis=1)))

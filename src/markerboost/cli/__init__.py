@@ -127,7 +127,7 @@ def _start(command: str, options: dict[str, Any]) -> None:
 
 @cache
 def _commands() -> ModuleType:
-    """Looking for garbage among the imports, and again at exit, would double a short run."""
+    """Import them. Garbage collection, here and at exit, would double a short run."""
     atexit.register(gc.freeze)
     gc.disable()
     try:

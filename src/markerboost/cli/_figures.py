@@ -28,7 +28,8 @@ def render(draw: Callable[[], Any], paths: Iterable[Path], dpi: int = 200) -> Ca
         figure: Any = plt.gcf()
         with plt.rc_context(_STYLE):
             for path, content in contents.items():
-                if path.suffix == ".png":  # compressed later, from the canvas
+                if path.suffix == ".png":
+                    # This leaves the pixels on the canvas, with the user's `savefig.*` settings.
                     figure.savefig(os.devnull, dpi=dpi, format="raw")
                     pixels[path] = figure.canvas.buffer_rgba()
                 else:

@@ -17,9 +17,9 @@ from ..sample import Sample
 from .draft import Brief, Draft, draft_panel
 from .search import Groups, measure, search
 
-_MOST_CELLS, _FEWEST_PER_GROUP = 15_000, 50
-# More cells than so many a group, and so many a gene wanted, give no better panel.
+# The cells for the covariance: so many a group or a gene wanted, within bounds.
 _PER_GROUP, _PER_GENE = 1000, 200
+_FEWEST_CELLS, _MOST_CELLS, _FEWEST_PER_GROUP = 6000, 15_000, 50
 
 
 class Choice(NamedTuple):
@@ -41,7 +41,7 @@ def choose_panel(matrix: Matrix, labels: Ints, covariates: Covariates, brief: Br
 def sampled(order: Ints, labels: Ints, n_genes: int) -> Ints:
     """Those of the cells in `order` that the covariance is estimated from. Means use all."""
     n_groups = int(labels.max()) + 1
-    n_cells = min(max(_PER_GROUP * n_groups, _PER_GENE * n_genes), _MOST_CELLS)
+    n_cells = min(max(_PER_GROUP * n_groups, _PER_GENE * n_genes, _FEWEST_CELLS), _MOST_CELLS)
     return firsts(order, labels, max(n_cells // n_groups, _FEWEST_PER_GROUP))
 
 

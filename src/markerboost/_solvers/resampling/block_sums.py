@@ -13,26 +13,27 @@ from ..covariates import Covariates
 from ..design import Design
 from ..sums import Sums, add_sums, add_to_sums, compact, take_sums, well_conditioned
 
-# The room for what is kept by block, and for a few totals: of all cells, and of running fits.
-_MOST_BYTES, _TOTALS = 2**30, 3
+_MOST_BYTES = 2**30
+_TOTALS = 3  # sums over several blocks that are in use at once
 
 
 class BlockSums:
     """The sums of a set of blocks: from those of each, or if these are too large, from the cells.
 
-    `shifted` is the matrix after `well_conditioned`. Cells of block -1 are in no set.
+    `shifted` is the matrix after `well_conditioned`. Cells of block -1 are in no set. The sums are
+    kept only if they leave the caller `wanted` bytes per block.
 
     Attributes
     ----------
     present
         The blocks that have cells.
     room
-        Bytes per block that others may keep too. Below 0, not even the sums are kept.
+        Bytes per block that the caller may keep too; 0 if the sums are not kept.
     """
 
     def __init__(
         self, matrix: Matrix, shifted: Matrix, blocks: Ints, labels: Ints, covariates: Covariates,
-        values: Floats, *, compacted: bool,
+        values: Floats, *, compacted: bool, wanted: int = 0,
     ) -> None:  # fmt: skip
         n_labels, n_vectors = int(labels.max()) + 1, values.shape[1] + covariates.numeric.shape[1]
         offsets = None if shifted.offsets is None else shifted.offsets[shifted.genes]
@@ -40,10 +41,11 @@ class BlockSums:
         self._matrix, self._blocks, self.present = matrix, blocks, part_names(blocks)
         per_gene = 24 + (12 if compacted else 20) * n_labels + 20 * sum(covariates.n_levels)
         size = (per_gene + 8 * n_vectors) * matrix.shape[1]
-        self.room = (_MOST_BYTES - _TOTALS * size) // max(len(self.present), 1) - size
+        room = (_MOST_BYTES - _TOTALS * size) // max(len(self.present), 1) - size
         self._kept: dict[int, Sums] = {}
-        if self.room >= 0:
+        if room >= wanted:
             self._kept = per_part(matrix, blocks, self._take, add_to_sums, size)
+        self.room = room if self._kept else 0
 
     def of(self, chosen: Bools, n_jobs: int) -> tuple[Sums, Ints]:
         """The sums of the chosen blocks, and their cells."""

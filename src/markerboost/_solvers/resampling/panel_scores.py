@@ -69,11 +69,11 @@ def panel_with_scores(
         genes, places, groups, covariance = choose(draft, sample, cells, brief)
         if run is runs[0]:
             return genes, *describe(groups, places)
-        means, sizes = draft.means[:, places], np.bincount(labels[cells])
+        means = draft.means[:, places]
         if draft.slopes is not None:
             # New cells are labelled without their covariates.
             covariance, _ = sample.scatter(cells, genes, means)
-        calls = discriminant_calls(sample, test, genes, means, covariance, sizes)
+        calls = discriminant_calls(sample, test, genes, means, covariance, draft.sizes)
         # Where a fold has too few usable genes, its last calls hold for the larger sizes.
         return _tally(calls, labels[test], n_groups).take(np.arange(brief.n_genes), 1, mode="clip")
 

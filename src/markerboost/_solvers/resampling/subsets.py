@@ -43,15 +43,16 @@ class Blocks:
         self.problem = problem = replace(problem, matrix=at_hand(problem.matrix))
         self.design = design = problem.design()
         self._blocks, self._rare = blocks, rare
+        probes = 8 * len(problem.mandatory) * len(design.norms)  # bytes that `prepare` adds
         self._sums = BlockSums(
             problem.matrix, design.matrix, blocks, design.labels, design.covariates, design.values,
-            compacted=True,
+            compacted=True, wanted=probes,
         )  # fmt: skip
         self._at_hand: list[tuple[Ints, Ints, Floats]] = []
 
     def prepare(self, solver: Solver) -> None:
         """Keep per block the inner products that boosting is likely to need, going by one fit."""
-        if self._sums.room < 8 * len(self.problem.mandatory) * len(self.design.norms):
+        if not self._sums.room:
             return
         targets = pose(self.problem, self.design)
         solutions = solver(self.problem, self.design, targets)

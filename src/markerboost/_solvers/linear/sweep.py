@@ -31,7 +31,8 @@ _helper = njit(
 
 # A tile has at least so many cells, and so many values of the mean column.
 _TILE, _TILE_VALUES = 4096, 200
-_BATCH = 32  # the most columns that the published rounds read for one tile
+# The published rounds read so many columns for one tile, at most and soon after a wrong guess.
+_BATCH, _WARY = 128, 16
 
 
 class Columns(NamedTuple):
@@ -316,7 +317,8 @@ def _published_sweep(
     for i in range(len(g)):
         put(g, i, fma(1.0, times(get(rows[0], 3), get(h, i)), get(g, i)))
 
-    first, room = 1, 1
+    # The step that ends a batch reaches the gradient with the next one, which spares a pass.
+    first, room, owing, owed = 1, 1, False, get(rows[0], 3)
     while first < len(features):
         size = 1
         while size < min(room, len(features) - first) and not busy[first + size - 1]:
@@ -327,32 +329,44 @@ def _published_sweep(
                 for lane in lanes:
                     tables[b, 3, lane] = -rule.eta * weights[first + b, lane]
         for tile in _tiles(columns):
+            if owing:
+                _add(columns, features[first - 1], tile, owed, h, g)
             for b in range(size):
                 j, fading = features[first + b], _any(tables[b, 3], lanes)
-                if fading or busy[first + b]:
+                if fading or busy[first + b] or room <= _WARY:
                     _products(columns, j, tile, g, h, rows[b])
                 else:
                     put(rows[b], 0, _product(columns, j, tile, g, get(rows[b], 0)))
                 if fading:
                     _add(columns, j, tile, get(rows[b], 3), h, g)
 
-        room = min(2 * room, _BATCH)
+        room, owing = min(2 * room, _BATCH), False
         for b in range(size):
             f, table = first + b, tables[b]
-            if busy[f]:
-                _fill_steps(weights[f], table, rule, lanes)
-                _move(columns, features[f], get(rows[b], 3), h, g)
             guessed, busy[f] = not busy[f], _is_busy(weights[f], table, rule, lanes)
             if guessed and busy[f]:
-                for later in range(b, size):
-                    if _any(tables[later, 3], lanes):
-                        step = get(rows[later], 3)
-                        _move(columns, features[first + later], fma(-2.0, step, step), h, g)
+                _undo(columns, features[f : first + size], tables[b:], rows[b:], h, g)
                 size, room = b, b + 1
-                break
+                if not _any(table[2], lanes):  # it has yet to be read in full
+                    break
+            if busy[f] or not guessed:
+                _fill_steps(weights[f], table, rule, lanes)
+                size, owing, owed = b + 1, True, get(rows[b], 3)
             for lane in lanes:
                 weights[f, lane] += table[3, lane]
+            if owing:
+                break
         first += size
+
+
+@_helper
+def _undo(
+    columns: Columns, features: Ints, tables: Floats, rows: Floats, h: Floats, g: Floats
+) -> None:
+    """Take guessed steps out of the gradient."""
+    for b, j in enumerate(features):
+        if _any(tables[b, 3], _lanes(g)):
+            _move(columns, j, fma(-2.0, get(rows[b], 3), get(rows[b], 3)), h, g)
 
 
 @_helper
@@ -370,6 +384,7 @@ def _is_busy(weights: Floats, table: Floats, rule: Rule, lanes: range) -> bool:
 def _fill_steps(weights: Floats, table: Floats, rule: Rule, lanes: range) -> None:
     for lane in lanes:
         weight, slope, bend = weights[lane], table[0, lane], table[2, lane]
+        table[3, lane] = 0.0
         if bend >= rule.floor:
             goal = _goal(weight * bend - slope, bend, rule.l1, rule.l2)
             table[3, lane] = rule.eta * (goal - weight)

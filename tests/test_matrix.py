@@ -5,6 +5,7 @@ import pytest
 from helpers import factor_data
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.linalg import block_diag
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
@@ -34,6 +35,12 @@ def test_reductions(container, normalise):
         assert_allclose(view.to_csc(view.counts() + 1, np.float32).toarray(), dense, rtol=1e-6)
         with pytest.raises(RuntimeError, match="changed while"):
             view.to_csc((view.counts() - 1).clip(0), np.float64)
+        for height in (7, 64, 200):
+            tiles = np.split(dense, range(height, len(dense), height))
+            found = view.to_tiles(view.counts().sum(), np.float64, height)
+            assert_allclose(found.toarray(), block_diag(*tiles))
+        with pytest.raises(RuntimeError, match="changed while"):
+            view.to_tiles(view.counts().sum() - 1, np.float64, 64)
 
         for width in (1, 11, 70):
             vectors, weights = (

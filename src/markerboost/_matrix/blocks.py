@@ -1,6 +1,7 @@
 """What each pass does with one block, and how the results add up."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,8 +163,16 @@ def by_row(block: Block, dtype: Any = np.float64) -> Any:
     return rows
 
 
-def by_column(dtype: Any, block: Block) -> Any:
-    return by_row(block, dtype).tocsc()
+def by_column(dtype: Any, block: Block, tiles: Ints) -> list[tuple[int, Any]]:
+    """The rows of each tile as a CSC matrix, after the tile's number."""
+    edges = [0, *(np.flatnonzero(np.diff(tiles)) + 1).tolist(), len(tiles)]
+    pieces = []
+    for a, b in pairwise(edges):
+        own = block._replace(
+            starts=block.starts[a:b], stops=block.stops[a:b], scales=block.scales[a:b]
+        )
+        pieces.append((int(tiles[a]), by_row(own, dtype).tocsc()))
+    return pieces
 
 
 def transformed(transform: Callable[[Floats], Floats], block: Block) -> Block:

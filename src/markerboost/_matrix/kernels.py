@@ -278,25 +278,6 @@ def add_counts(block: Block, columns: Array, values: Floats, counts: Ints) -> No
             counts[columns[k]] += values[k] != 0
 
 
-@njit(nogil=True, cache=True, _nrt=False)
-def append_columns(
-    data: Floats, indices: Array, indptr: Array, first: int, out: Floats, rows: Array, ends: Ints,
-    limits: Ints,
-) -> bool:  # fmt: skip
-    """Add the columns of a CSC block that starts at row `first` to those that end at `ends`.
-
-    It gives up, and returns false, at a column that would pass its limit.
-    """
-    for j in range(len(ends)):
-        start, at = np.uint64(indptr[j]), np.uint64(ends[j])
-        ends[j] += indptr[j + 1] - indptr[j]
-        if ends[j] > limits[j]:
-            return False
-        for k in range(np.uint64(indptr[j + 1] - indptr[j])):
-            out[at + k], rows[at + k] = data[start + k], first + indices[start + k]
-    return True
-
-
 @njit(nogil=True, cache=True, fastmath={"reassoc"})
 def row_summaries(block: Block) -> Floats:
     """Per row: the sum, the lowest and highest value or 0, and the summed distance from whole."""

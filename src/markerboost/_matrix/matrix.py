@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 from .._types import Array, Floats, Ints
 from . import blocks, kernels
 from .blocks import Moments
+from .columns import ColumnWriter
 from .sources import Job, Source, Task
 
 R = TypeVar("R")
@@ -132,19 +134,24 @@ class Matrix:
         parts = list(self.map(blocks.by_row))
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
+    def csc_pieces(self, dtype: Any, height: int) -> Iterator[tuple[int, Any]]:
+        """The rows as CSC matrices, in order. Each lies within one tile, whose number it follows."""
+        tiles = np.arange(self.shape[0]) // height
+        return chain.from_iterable(self.map(partial(blocks.by_column, dtype), tiles))
+
     def to_csc(self, counts: Array, dtype: Any) -> Any:
         """The values by column, padded with zeros to `counts`, a bound on the non-zero ones."""
-        starts = blocks.bounds(counts)
-        data, rows = np.zeros(starts[-1], dtype), np.zeros(starts[-1], np.int32)
-        ends, first = starts[:-1].copy(), 0
-        for part in self.map(partial(blocks.by_column, dtype)):
-            arrays = part.data, part.indices, part.indptr
-            if not kernels.append_columns(*arrays, first, data, rows, ends, starts[1:]):
-                raise RuntimeError("The matrix changed while it was being read.")
-            first += part.shape[0]
-        return sparse.csc_array(
-            (data, rows, starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)), self.shape
-        )
+        columns = ColumnWriter(int(counts.sum()), dtype)
+        columns.add(counts, (piece for _, piece in self.csc_pieces(dtype, self.shape[0])))
+        return columns.matrix()
+
+    def to_tiles(self, n_values: int, dtype: Any, height: int) -> Any:
+        """The same with the columns anew for each tile of cells: cells × (tiles · genes)."""
+        columns = ColumnWriter(n_values, dtype)
+        for _, tile in groupby(self.csc_pieces(dtype, height), itemgetter(0)):
+            pieces = [piece for _, piece in tile]
+            columns.add(np.sum([np.diff(piece.indptr) for piece in pieces], axis=0), pieces)
+        return columns.matrix()
 
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""

@@ -36,11 +36,14 @@ class Layout:
     """The features that `mask` (outputs × features) opens to each output, from a CSC matrix.
 
     `outputs` and `features` say what each parameter is, with feature -1 for a bias. `real` is false
-    for entries that only fill up a vector; they must be held at zero.
+    for entries that only fill up a vector; they must be held at zero. `height` is as for
+    `take_columns`.
     """
 
-    def __init__(self, matrix: Any, mask: Bools, n_jobs: int) -> None:
+    def __init__(self, matrix: Any, mask: Bools, n_jobs: int, height: int | None = None) -> None:
         n_cells, lengths = matrix.shape[0], np.diff(matrix.indptr)
+        if height is not None:
+            lengths = lengths.reshape(-1, mask.shape[1]).sum(axis=0)
         full = np.flatnonzero(_SPARSE_COST * lengths > n_cells)
         full = full[np.argsort(-lengths[full], kind="stable")[: _MOST_DENSE_VALUES // n_cells]]
         costs = lengths.astype(np.float64)
@@ -51,7 +54,7 @@ class Layout:
         ]
         alone = [task.outputs for task in self._tasks if task.width == 1]
         dense = np.any([mask[outputs, full].any(axis=0) for outputs in alone], axis=0)
-        self._columns = take_columns(matrix, np.sort(full[np.flatnonzero(dense)]))
+        self._columns = take_columns(matrix, np.sort(full[np.flatnonzero(dense)]), height)
         self.real = np.concatenate([task.real.ravel() for task in self._tasks])
         self._bounds = bounds([task.real.size for task in self._tasks]).tolist()
         # The columns that models use tend to be the fuller ones.

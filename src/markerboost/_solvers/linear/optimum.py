@@ -12,7 +12,7 @@ from .condense import condensed
 from .descent import Descent, Penalty
 from .layout import Layout
 from .objectives import Loss
-from .sweep import Rule
+from .sweep import Rule, tile_height
 
 # Genes that an output may gain from one check, unless it has more than that already.
 _FIRST_GENES = 24
@@ -30,9 +30,10 @@ def published_rounds(
     matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, n_rounds: int, eta: float,
     total_weight: float,
 ) -> Fit:  # fmt: skip
-    n_outputs, n_genes = len(loss.y), matrix.shape[1]
-    columns = matrix.to_csc(matrix.counts(), _exact_type(matrix))
-    layout = Layout(columns, np.ones((n_outputs, n_genes), bool), matrix.n_jobs)
+    n_outputs, n_genes, n_values = len(loss.y), matrix.shape[1], int(matrix.counts().sum())
+    height = tile_height(*matrix.shape, n_values)
+    columns = matrix.to_tiles(n_values, _exact_type(matrix), height)
+    layout = Layout(columns, np.ones((n_outputs, n_genes), bool), matrix.n_jobs, height)
     descent = Descent(loss, layout)
     # The published floor on the curvature is for weights that do not sum to 1.
     found = descent.run_published(Rule(alpha, reg_lambda, eta, 1e-5 / total_weight), n_rounds)

@@ -6,7 +6,6 @@ cells once, in tiles whose margins stay in cache.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numba import njit
@@ -127,7 +126,7 @@ def _loss(
 ) -> Callable[[Floats], tuple[float, Floats]]:
     """The penalised loss and its slopes, with biases that are meant for centred genes."""
     height = max(_TILE_MARGINS // padded(len(priors)), _FEWEST_CELLS)
-    tiles = [tile for own in design.matrix.map_csr(partial(_cut, height)) for tile in own]
+    tiles = [tile for _, tile in design.matrix.csc_pieces(np.float64, height)]
     firsts = bounds([tile.shape[0] for tile in tiles]).tolist()
     parts = [(take_columns(tile), slice(*firsts[t : t + 2])) for t, tile in enumerate(tiles)]
     shares = (priors / design.stats.sizes)[design.labels]
@@ -176,16 +175,6 @@ def _preconditioner(
         return n_groups * (slopes * inverses - model.slopes(columns, along) * model.is_weight)
 
     return precondition
-
-
-def _cut(height: int, rows: Any) -> list[Any]:
-    """CSC tiles. Slicing the matrix would take several times as long."""
-    tiles = []
-    for first in range(0, rows.shape[0], height):
-        ends = rows.indptr[first : first + height + 1]
-        arrays = rows.data[ends[0] : ends[-1]], rows.indices[ends[0] : ends[-1]], ends - ends[0]
-        tiles.append(sparse.csr_array(arrays, (len(ends) - 1, rows.shape[1])).tocsc())
-    return tiles
 
 
 @njit(nogil=True, cache=True, fastmath={"nnan"})

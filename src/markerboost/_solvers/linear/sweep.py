@@ -40,7 +40,7 @@ class Columns(NamedTuple):
 
     values: Floats
     rows: Array
-    starts: Ints  # columns × (the start of each tile, then the end)
+    spans: Ints  # columns × tiles × (start, stop)
     dense: Floats
     slots: Ints  # per column: its row in `dense`, or -1
     height: int  # of a tile
@@ -51,45 +51,67 @@ class Runs(NamedTuple):
     bounds: Ints
 
 
-def take_columns(matrix: Any, written_out: Sequence[int] | Ints = ()) -> Columns:
-    """From a CSC matrix whose rows are in order, but for zeros in row 0 that pad a column."""
-    n_cells, n_columns = matrix.shape
-    slots = np.full(n_columns, -1)
+def tile_height(n_cells: int, n_columns: int, n_values: int) -> int:
+    height = max(_TILE, _TILE_VALUES * n_cells * n_columns // max(n_values, 1))
+    return int(min(height, max(n_cells, 1)))
+
+
+def take_columns(
+    matrix: Any, written_out: Sequence[int] | Ints = (), height: int | None = None
+) -> Columns:
+    """From a CSC matrix whose rows are in order, but for zeros in row 0 that pad a column.
+
+    With `height`, it is one of `Matrix.to_tiles`, which a pass reads from start to end.
+    """
+    n_cells, rows, indptr = matrix.shape[0], unsigned(matrix.indices), matrix.indptr.astype(int)
+    if height is None:
+        height = tile_height(*matrix.shape, matrix.nnz)
+        spans = np.empty((matrix.shape[1], -(-n_cells // height), 2), int)
+        _find_spans(rows, indptr, height, spans)
+    else:
+        spans = np.column_stack([indptr[:-1], indptr[1:]]).reshape(-(-n_cells // height), -1, 2)
+        spans = np.ascontiguousarray(spans.swapaxes(0, 1))
+    slots = np.full(len(spans), -1)
     slots[np.array(written_out, int)] = np.arange(len(written_out))
-    height = max(_TILE, _TILE_VALUES * n_cells * n_columns // max(matrix.nnz, 1))
-    height = min(height, max(n_cells, 1))
-    starts = np.empty((n_columns, -(-n_cells // height) + 1), int)
     dense = np.zeros((len(written_out), n_cells))
-    columns = Columns(matrix.data, unsigned(matrix.indices), starts, dense, slots, int(height))
-    _fill_columns(columns, matrix.indptr.astype(np.int64))
+    columns = Columns(matrix.data, rows, spans, dense, slots, height)
+    if len(dense):
+        _write_out(columns)
     return columns
 
 
 @_helper
-def _fill_columns(columns: Columns, indptr: Ints) -> None:
-    for j, slot in enumerate(columns.slots):
+def _find_spans(rows: Array, indptr: Ints, height: int, spans: Ints) -> None:
+    for j in range(len(spans)):
         k, end = indptr[j], indptr[j + 1]
-        columns.starts[j, 0] = k
-        for tile in range(1, len(_tiles(columns))):
-            while k + 64 < end and 0 < columns.rows[k + 64] < tile * columns.height:
+        for tile in range(spans.shape[1] - 1):
+            spans[j, tile, 0], below = k, (tile + 1) * height
+            while k + 64 < end and 0 < rows[k + 64] < below:
                 k += 64
-            while k < end and columns.rows[k] < tile * columns.height:
+            while k < end and rows[k] < below:
                 k += 1
-            columns.starts[j, tile] = k
-        columns.starts[j, -1] = end
-        if slot >= 0:
-            for k in range(indptr[j], end):
-                columns.dense[slot, columns.rows[k]] += columns.values[k]
+            spans[j, tile, 1] = k
+        spans[j, -1, 0], spans[j, -1, 1] = k, end
 
 
 @_helper
-def _tiles(columns: Columns) -> range:
-    return range(columns.starts.shape[1] - 1)
+def _write_out(columns: Columns) -> None:
+    for j, slot in enumerate(columns.slots):
+        if slot >= 0:
+            for tile in _tiles(columns):
+                for k in _span(columns, j, tile):
+                    columns.dense[slot, columns.rows[k]] += columns.values[k]
+
+
+@_helper
+def _tiles(columns: Columns, direction: int = 1) -> range:
+    n_tiles = columns.spans.shape[1]
+    return range(n_tiles) if direction > 0 else range(n_tiles - 1, -1, -1)
 
 
 @_helper
 def _span(columns: Columns, j: int, tile: int) -> range:
-    return range(np.uint64(columns.starts[j, tile]), np.uint64(columns.starts[j, tile + 1]))
+    return range(np.uint64(columns.spans[j, tile, 0]), np.uint64(columns.spans[j, tile, 1]))
 
 
 @_helper
@@ -121,20 +143,30 @@ def _product(columns: Columns, j: int, tile: int, g: Floats, gx: Any) -> Any:
 
 
 @_helper
-def _products(columns: Columns, j: int, tile: int, g: Floats, h: Floats, sums: Floats) -> None:
-    """Add Σgx, Σhx and Σhx² to the first three rows of `sums`."""
+def _products(
+    columns: Columns, j: int, tile: int, g: Floats, h: Floats, sums: Floats, step: Any
+) -> None:
+    """Add Σgx, Σhx and Σhx² to the first three rows of `sums`.
+
+    With a `step`, also `g += step * h * x`, while both are at hand.
+    """
     gx, hx, hxx = get(sums, 0), get(sums, 1), get(sums, 2)
     if g.ndim == 1 and columns.slots[j] >= 0:
         x = columns.dense[columns.slots[j]]
         for i in _cells(columns, tile):
             gx, hx, hxx = gx + x[i] * g[i], hx + x[i] * h[i], hxx + x[i] * h[i] * x[i]
+            if step is not None:
+                g[i] += x[i] * (step * h[i])
     else:
         a = b = c = fma(-1.0, gx, gx)
         for k in _span(columns, j, tile):
             v, i = np.float64(columns.values[k]), columns.rows[k]
             gx, a = a, fma(v, get(g, i), gx)
-            hx, b = b, fma(v, get(h, i), hx)
             hxx, c = c, fma(v * v, get(h, i), hxx)
+            if step is None:
+                hx, b = b, fma(v, get(h, i), hx)
+            else:
+                put(g, i, fma(v, times(step, get(h, i)), get(g, i)))
         gx, hx, hxx = fma(1.0, gx, a), fma(1.0, hx, b), fma(1.0, hxx, c)
     put(sums, 0, gx)
     put(sums, 1, hx)
@@ -158,7 +190,7 @@ def _add(columns: Columns, j: int, tile: int, step: Any, h: Floats | None, out: 
 @_helper
 def _move(columns: Columns, j: int, step: Any, h: Floats, g: Floats) -> None:
     """Bring the gradient up to date. The last tiles are still in cache, so they come first."""
-    for tile in range(len(_tiles(columns)) - 1, -1, -1):
+    for tile in _tiles(columns, -1):
         _add(columns, j, tile, step, h, g)
 
 
@@ -257,7 +289,7 @@ def _sweep(
                 continue
             _clear(table, range(4), lanes)
             for tile in _tiles(columns):
-                _products(columns, features[f], tile, g, h, rows)
+                _products(columns, features[f], tile, g, h, rows, None)
             for lane in lanes:
                 if mass[lane] > 0:
                     mean = hx[lane] / mass[lane]
@@ -318,7 +350,7 @@ def _published_sweep(
         put(g, i, fma(1.0, times(get(rows[0], 3), get(h, i)), get(g, i)))
 
     # The step that ends a batch reaches the gradient with the next one, which spares a pass.
-    first, room, owing, owed = 1, 1, False, get(rows[0], 3)
+    first, room, turn, owing, owed = 1, 1, 1, False, get(rows[0], 3)
     while first < len(features):
         size = 1
         while size < min(room, len(features) - first) and not busy[first + size - 1]:
@@ -328,17 +360,19 @@ def _published_sweep(
             if not busy[first + b]:
                 for lane in lanes:
                     tables[b, 3, lane] = -rule.eta * weights[first + b, lane]
-        for tile in _tiles(columns):
+        # To and fro, so that a batch starts with the tiles that the last one left in cache.
+        turn = -turn
+        for tile in _tiles(columns, turn):
             if owing:
                 _add(columns, features[first - 1], tile, owed, h, g)
             for b in range(size):
-                j, fading = features[first + b], _any(tables[b, 3], lanes)
-                if fading or busy[first + b] or room <= _WARY:
-                    _products(columns, j, tile, g, h, rows[b])
+                j = features[first + b]
+                if _any(tables[b, 3], lanes):
+                    _products(columns, j, tile, g, h, rows[b], get(rows[b], 3))
+                elif busy[first + b] or room <= _WARY:
+                    _products(columns, j, tile, g, h, rows[b], None)
                 else:
                     put(rows[b], 0, _product(columns, j, tile, g, get(rows[b], 0)))
-                if fading:
-                    _add(columns, j, tile, get(rows[b], 3), h, g)
 
         room, owing = min(2 * room, _BATCH), False
         for b in range(size):

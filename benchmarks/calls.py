@@ -88,6 +88,7 @@ class Peer(NamedTuple):
     name: str
     prepare: Callable
     slow: bool = False  # whether to run it in a child process, and stop it early
+    patience: float = 1.0  # a multiple of the usual wait for it
 
 
 class Call(NamedTuple):
@@ -255,6 +256,19 @@ def grouping(case):
     return ["--groupby", BY, *["--covariate", case.shape.covariates] * bool(case.shape.covariates)]
 
 
+def find(*flags):
+    return command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno, *flags])
+
+
+def annotate(*flags):
+    return command("annotate", lambda c: ["--model", c.model_file, *flags])
+
+
+def beside_celltypist(name, prepare):
+    # Its first run in a child takes several times as long as later ones.
+    return (Peer(name, prepare, slow=True, patience=2.5),)
+
+
 def beside_structboost(name):
     return (Peer("structboost", partial(structboost, name), slow=True),)
 
@@ -265,8 +279,6 @@ T_TEST = Peer("t-test", for_peer(sc.tl.rank_genes_groups, BY, method="t-test"))
 LOGREG = Peer("logreg", for_peer(sc.tl.rank_genes_groups, BY, method="logreg"), slow=True)
 RANKING_PLOT = (Peer("scanpy", scanpy_ranking_plot),)
 LONG_PLOT = (Peer("scanpy", scanpy_long_ranking_plot),)
-FIND_TABLES = command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno, "--no-figures"])
-ANNOTATE = command("annotate", lambda c: ["--model", c.model_file])
 
 #: The calls of each table.
 TABLES = {
@@ -349,23 +361,22 @@ TABLES = {
         "plot_boosting_coefficient_paths": Call(array_paths, RANKING_PLOT),
     },
     "Commands": {
+        "find --csv-only": Call(find("--csv-only"), (Peer("scanpy, CSV alone", scanpy_script),)),
         "find --no-figures": Call(
-            FIND_TABLES,
+            find("--no-figures"),
             (Peer("scanpy, workbook and model", partial(scanpy_script, extras=True)),),
         ),
-        "find --no-figures, again": Call(FIND_TABLES, (Peer("scanpy, CSV alone", scanpy_script),)),
-        "find": Call(
-            command("find", lambda c: [*grouping(c), "--stepno", c.shape.stepno]),
-            (Peer("scanpy with figures", partial(scanpy_script, figures=True)),),
-        ),
+        "find": Call(find(), (Peer("scanpy with figures", partial(scanpy_script, figures=True)),)),
         "panel": Call(command("panel", lambda c: [*grouping(c), "--n-genes", PANEL_GENES])),
-        "annotate": Call(
-            ANNOTATE,
-            (Peer("CellTypist, workbook", partial(celltypist_script, workbook=True), slow=True),),
+        "annotate --csv-only": Call(
+            annotate("--csv-only"),
+            beside_celltypist("CellTypist, CSV alone", celltypist_script),
             FIT,
         ),
-        "annotate, again": Call(
-            ANNOTATE, (Peer("CellTypist, CSV alone", celltypist_script, slow=True),), FIT
+        "annotate": Call(
+            annotate(),
+            beside_celltypist("CellTypist, workbook", partial(celltypist_script, workbook=True)),
+            FIT,
         ),
     },
 }

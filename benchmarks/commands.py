@@ -34,14 +34,13 @@ def commands(report, files, groupby):
             mb.tl.allboost(case.adata, BY)
             common = case.file, "--out", folder / "out", "--overwrite"
             find, rank = ("find", *common, "--groupby", BY), ("rank", case.file, folder)
+            annotate = "annotate", *common, "--model", case.model_file
+            label = "label", *celltypist_files(case)
             jobs = {
-                "find --no-figures": ((*find, "--no-figures"), "scanpy, CSV alone", rank),
+                "find --csv-only": ((*find, "--csv-only"), "scanpy, CSV alone", rank),
                 "find": (find, "scanpy with figures", (*rank, "figures")),
-                "annotate": (
-                    ("annotate", *common, "--model", case.model_file),
-                    "CellTypist, CSV alone",
-                    ("label", *celltypist_files(case)),
-                ),
+                "annotate --csv-only": ((*annotate, "--csv-only"), "CellTypist, CSV alone", label),
+                "annotate": (annotate, "CellTypist with a workbook", (*label, "workbook")),
             }
             for job, (ours, peer, theirs) in jobs.items():
                 mine, other = race((*OURS, *ours), (*THEIRS, *theirs), bytecode=f"{root}/bytecode")

@@ -66,7 +66,8 @@ def measure(case, names, limit, patience):
         best, rival = None, None
         for peer in call.peers:
             if peer not in theirs:
-                allowed = max(patience, _LEAD * mine.seconds) if peer.slow else limit
+                wait = max(peer.patience * patience, _LEAD * mine.seconds)
+                allowed = wait if peer.slow else limit
                 if best is not None and best.finished:
                     allowed = max(patience, best.seconds)
                 theirs[peer] = clock(peer.prepare, min(allowed, limit), peer.slow)
@@ -105,8 +106,7 @@ def growth(usual, tenfold):
 def print_table(title, names, results):
     def heading(name):
         peers = " or ".join(peer.name for peer in CALLS[name].peers)
-        call = "The same" if name.endswith(", again") else f"`{name}`"
-        return f"{call} / {peers}" if peers else call
+        return f"`{name}` / {peers}" if peers else f"`{name}`"
 
     rows = [[title, *map(heading, names)]]
     for shape, found in results.items():

@@ -186,6 +186,18 @@ def test_no_figures(counts):
     assert not list(Path().rglob("*.png"))
 
 
+@quick
+@pytest.mark.parametrize("command", [FIND, PANEL, ANNOTATE])
+def test_csv_only(counts, command):
+    mb.tl.allboost(counts, "cell_type")
+    mb.get.model(counts).save("given.json")
+    run(command)
+    tables = {path: content for path, content in contents("out").items() if path.suffix == ".csv"}
+    assert 0 < len(tables) < len(contents("out"))
+    run(f"{command} --csv-only --overwrite")
+    assert contents("out") == tables
+
+
 def test_panel_then_annotate(counts):
     run(f"{PANEL} --figure-format pdf --figure-format svg")
     mb.tl.panel(counts, "cell_type", n_genes=6)

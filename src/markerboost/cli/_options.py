@@ -41,6 +41,8 @@ files = _together(
                  metavar="DIR", help="The folder for the results; made if need be."),
     click.option("--overwrite", is_flag=True,
                  help="Replace this command's earlier results in that folder."),
+    click.option("--csv-only", is_flag=True,
+                 help="Write the CSV files and nothing else, which is quickest."),
 )
 
 groupby = click.option("--groupby", required=True, metavar="KEY",

@@ -59,7 +59,7 @@ def find(given: Given, folder: Folder) -> None:
             **extra,
         }
         with folder.drafts() as drafts:
-            _save_tables(tables, drafts / "markers.xlsx")
+            _save_tables(tables, drafts / "markers.xlsx", given)
             failures = _save_extras(adata, "markerboost", plots, drafts / "model.json", given)
     _echo_signatures(adata, **symbols)
     _fail_for(failures)
@@ -76,7 +76,7 @@ def panel(given: Given, folder: Folder) -> None:
             "panel_scores": get.panel_scores_df(adata),
         }
         with folder.drafts() as drafts:
-            _save_tables(tables, drafts / "panel.xlsx")
+            _save_tables(tables, drafts / "panel.xlsx", given)
             plots = {"panel": symbols}
             failures = _save_extras(adata, key, plots, drafts / "panel_model.json", given)
     genes = tables["panel"]
@@ -99,7 +99,7 @@ def annotate(given: Given, folder: Folder) -> None:
     counts = pd.DataFrame({"label": [*model.groups, ""], "n_cells": sizes})
     with folder.drafts() as drafts:
         tables = {"labels": labels.reset_index(names="cell"), "label_counts": counts}
-        _save_tables(tables, drafts / "labels.xlsx")
+        _save_tables(tables, drafts / "labels.xlsx", given)
         header = ["cell", *model.groups]
         _write.matrix_csv(header, query.obs_names, query.obsm[key], drafts / "probabilities.csv")
     names = [*model.groups, "(unassigned)"]
@@ -156,10 +156,11 @@ def _genes(adata: AnnData, given: Given) -> tuple[list[str], pd.Series]:
     return var.index[include].tolist(), pd.Series(allowed, var.index)
 
 
-def _save_tables(tables: Mapping[str, pd.DataFrame], workbook: Path) -> None:
+def _save_tables(tables: Mapping[str, pd.DataFrame], workbook: Path, given: Given) -> None:
     for name, table in tables.items():
         _write.csv(table, workbook.with_name(f"{name}.csv"))
-    _write.workbook(tables, workbook)
+    if not given["csv_only"]:
+        _write.workbook(tables, workbook)
 
 
 def _save_extras(
@@ -170,6 +171,8 @@ def _save_extras(
     The tables are worth having even if these fail.
     """
     failures: dict[str, Exception] = {}
+    if given["csv_only"]:
+        return failures
 
     def attempt(what: str, write: Callable[[], None], *, expected: bool) -> None:
         try:

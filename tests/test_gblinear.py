@@ -12,6 +12,7 @@ import markerboost as mb
 from markerboost._matrix import Matrix
 from markerboost._matrix.memory import in_memory
 from markerboost._solvers.linear.softmax import fit_softmax
+from markerboost._solvers.odds import to_odds
 
 MEANS = {
     "reg:squarederror": lambda margins: margins,
@@ -119,6 +120,16 @@ def test_the_classifier_is_a_softmax_at_its_optimum(n_groups, monkeypatch):
     slopes = (x - x.mean(axis=0)).T @ residuals + 0.007 * x.std(axis=0).mean() ** 2 * weights
     assert np.abs(slopes[weights != 0]).max() < 1e-5
     assert np.abs(residuals.sum(axis=0)).max() < 1e-5
+
+
+def test_odds_are_exponentials():
+    random = np.random.default_rng(0)
+    margins = -np.geomspace(1e-20, 708, 9999).reshape(-1, 11) * random.uniform(0.9, 1, 11)
+    margins[0, :4] = 0.0, -np.inf, -1e300, np.nan
+    odds = margins.copy()
+    to_odds(odds)
+    assert_allclose(odds, np.exp(margins), rtol=1e-15)
+    assert odds[0, :3].tolist() == [1, 0, 0]
 
 
 def test_divergence_is_an_error():

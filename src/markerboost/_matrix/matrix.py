@@ -135,7 +135,7 @@ class Matrix:
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def csc_pieces(self, dtype: Any, height: int) -> Iterator[tuple[int, Any]]:
-        """The rows as CSC matrices, in order. Each lies within one tile, whose number it follows."""
+        """The rows in order, as CSC matrices within one tile each, after that tile's number."""
         tiles = np.arange(self.shape[0]) // height
         return chain.from_iterable(self.map(partial(blocks.by_column, dtype), tiles))
 

@@ -9,11 +9,12 @@ from scipy.special import xlogy
 
 from ..._matrix.threads import map_threads
 from ..._types import Array, Floats
+from ..odds import to_odds
 
 # Values worked on at once, so that the temporaries stay in cache.
 _VALUES_PER_TASK = 2**15
 # Below this many values, starting threads costs more than they save.
-_SERIAL = 2**18
+_SERIAL = 2**19
 
 
 class Objective(NamedTuple):
@@ -39,7 +40,8 @@ def _squared(margins: Floats, y: Array) -> tuple[Floats, Floats]:
 
 
 def _logistic(margins: Floats, y: Array) -> tuple[Floats, Floats]:
-    small = np.exp(-np.abs(margins))
+    small = -np.abs(margins, order="C")
+    to_odds(small)
     loss = np.log1p(small) + np.maximum(margins, 0) - y * margins
     return np.maximum(small, margins > 0) / (1 + small), loss
 
@@ -47,7 +49,8 @@ def _logistic(margins: Floats, y: Array) -> tuple[Floats, Floats]:
 def _softmax(margins: Floats, y: Array) -> tuple[Floats, Floats]:
     mean = np.array(margins, order="C")
     own = _lower(mean, np.ascontiguousarray(y))
-    totals = np.exp(mean, out=mean).sum(axis=0)
+    to_odds(mean)
+    totals = mean.sum(axis=0)
     mean *= 1 / totals
     return mean, np.log(totals) - own
 

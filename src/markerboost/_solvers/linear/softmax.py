@@ -20,6 +20,7 @@ from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
 from ..design import Design
 from ..groups import renumbered, thinned
+from ..odds import to_odds
 from .lbfgs import minimise
 from .sweep import Columns, Runs, fill_margins, fill_slopes, take_columns
 
@@ -138,7 +139,8 @@ def _loss(
         labels, weights = design.labels[cells], shares[cells]
         margins = model.margins(columns, len(labels), lanes)
         own = _lower(margins, labels)
-        totals = _to_gradient(np.exp(margins, out=margins), labels, weights)
+        to_odds(margins)
+        totals = _to_gradient(margins, labels, weights)
         return float(weights @ (np.log(totals) - own)), model.slopes(columns, margins)
 
     def evaluate(point: Floats) -> tuple[float, Floats]:

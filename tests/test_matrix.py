@@ -12,6 +12,14 @@ from markerboost._inputs.matrix import take_matrix
 from markerboost._matrix.parts import at_hand, per_part
 
 
+@pytest.mark.parametrize("n_genes", [600, 270, 1])
+def test_columns_become_rows_across_tiles(n_genes):
+    x = np.asfortranarray(np.random.default_rng(0).random((2100, 600)))
+    genes = np.arange(600)[::-1][:n_genes]
+    matrix = take_matrix(x, "X", 1).matrix.take_genes(genes)
+    assert_array_equal(matrix.to_csr().toarray(), x[:, genes])
+
+
 @pytest.mark.parametrize("normalise", [False, True])
 @pytest.mark.usefixtures("small_blocks")
 def test_reductions(container, normalise):

@@ -9,6 +9,7 @@ from .._types import Array, Ints
 from .sources import Source, Stored
 
 _NO_INDICES = np.empty(0, np.uint32)
+_TILE_ROWS, _TILE_COLUMNS = 1000, 256
 
 
 class _Dense(Source):
@@ -24,10 +25,10 @@ class _Dense(Source):
             array, rows = array[rows[0] : rows[-1] + 1], rows - rows[0]
             if 2 * len(genes) < self.shape[1]:
                 # Only the wanted columns are turned into rows, which then read as sparse ones.
-                values, starts = array[:, genes].ravel(), rows * len(genes)
+                values, starts = _by_row(array[:, genes]).ravel(), rows * len(genes)
                 indices = np.tile(genes.astype(np.uint32), len(array))
                 return Stored(values, indices, starts, starts + len(genes))
-            array = np.ascontiguousarray(array)
+            array = _by_row(array)
         starts = rows * self.shape[1]
         return Stored(array.reshape(-1), _NO_INDICES, starts, starts + self.shape[1])
 
@@ -67,6 +68,19 @@ def in_memory(matrix: Any) -> Source:
     if isinstance(matrix, np.ndarray):
         return _Dense(matrix)
     return _Compressed(matrix) if matrix.format == "csr" else _CompressedColumns(matrix)
+
+
+def _by_row(array: Array) -> Array:
+    """In C order. NumPy alone would miss the cache at each value of a large column-major array."""
+    if array.strides[1] <= array.strides[0]:
+        return np.ascontiguousarray(array)
+    out = np.empty(array.shape, array.dtype)
+    for j in range(0, array.shape[1], _TILE_COLUMNS):
+        for i in range(0, len(array), _TILE_ROWS):
+            tile = np.s_[i : i + _TILE_ROWS, j : j + _TILE_COLUMNS]
+            # Packed first: columns that lie a power of two apart compete for few cache lines.
+            out[tile] = np.asfortranarray(array[tile])
+    return out
 
 
 def unsigned(indices: Array) -> Array:

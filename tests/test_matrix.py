@@ -45,10 +45,7 @@ def test_reductions(container, normalise):
             view.to_csc((view.counts() - 1).clip(0), np.float64)
         for height in (7, 64, 200):
             tiles = np.split(dense, range(height, len(dense), height))
-            found = view.to_tiles(view.counts().sum(), np.float64, height)
-            assert_allclose(found.toarray(), block_diag(*tiles))
-        with pytest.raises(RuntimeError, match="changed while"):
-            view.to_tiles(view.counts().sum() - 1, np.float64, 64)
+            assert_allclose(view.to_tiles(height, np.float64).toarray(), block_diag(*tiles))
 
         for width in (1, 11, 70):
             vectors, weights = (

@@ -163,16 +163,19 @@ def by_row(block: Block, dtype: Any = np.float64) -> Any:
     return rows
 
 
-def by_column(dtype: Any, block: Block, tiles: Ints) -> list[tuple[int, Any]]:
-    """The rows of each tile as a CSC matrix, after the tile's number."""
-    edges = [0, *(np.flatnonzero(np.diff(tiles)) + 1).tolist(), len(tiles)]
-    pieces = []
-    for a, b in pairwise(edges):
+def by_column(dtype: Any, block: Block) -> Any:
+    return by_row(block, dtype).tocsc()
+
+
+def per_tile(function: Callable[[Block], Any], block: Block, tiles: Ints) -> list[tuple[int, Any]]:
+    """Each tile that has rows here, with `function` of those rows."""
+    results = []
+    for a, b in pairwise([0, *(np.flatnonzero(np.diff(tiles)) + 1).tolist(), len(tiles)]):
         own = block._replace(
             starts=block.starts[a:b], stops=block.stops[a:b], scales=block.scales[a:b]
         )
-        pieces.append((int(tiles[a]), by_row(own, dtype).tocsc()))
-    return pieces
+        results.append((int(tiles[a]), function(own)))
+    return results
 
 
 def transformed(transform: Callable[[Floats], Floats], block: Block) -> Block:

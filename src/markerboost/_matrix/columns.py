@@ -10,30 +10,20 @@ from scipy import sparse
 from .._types import Array, Floats, Ints
 from .blocks import bounds
 
-_CHANGED = "The matrix changed while it was being read."
 
-
-class ColumnWriter:
-    def __init__(self, n_values: int, dtype: Any) -> None:
-        self._data, self._rows = np.zeros(n_values, dtype), np.zeros(n_values, np.int32)
-        self._starts, self._n_rows = [np.zeros(1, np.int64)], 0
-
-    def add(self, counts: Array, pieces: Iterable[Any]) -> None:
-        """New columns of these lengths, which hold the next rows: CSC `pieces`, top to bottom."""
-        starts = self._starts[-1][-1] + bounds(counts)
-        if starts[-1] > len(self._data):
-            raise RuntimeError(_CHANGED)
-        ends = starts[:-1].copy()
-        for piece in pieces:
-            arrays = piece.data, piece.indices, piece.indptr
-            if not _append(*arrays, self._n_rows, self._data, self._rows, ends, starts[1:]):
-                raise RuntimeError(_CHANGED)
-            self._n_rows += piece.shape[0]
-        self._starts.append(starts[1:])
-
-    def matrix(self) -> Any:
-        starts = np.concatenate(self._starts, dtype=np.int32 if len(self._data) < 2**31 else int)
-        return sparse.csc_array((self._data, self._rows, starts), (self._n_rows, len(starts) - 1))
+def joined(pieces: Iterable[tuple[int, Any]], counts: Array, dtype: Any) -> Any:
+    """From (tile, CSC matrix) pairs, top to bottom, with room for `counts`: tiles × genes."""
+    starts = bounds(counts.ravel())
+    data, rows = np.zeros(starts[-1], dtype), np.zeros(starts[-1], np.int32)
+    ends, limits = starts[:-1].reshape(counts.shape).copy(), starts[1:].reshape(counts.shape)
+    first = 0
+    for tile, piece in pieces:
+        arrays = piece.data, piece.indices, piece.indptr
+        if not _append(*arrays, first, data, rows, ends[tile], limits[tile]):
+            raise RuntimeError("The matrix changed while it was being read.")
+        first += piece.shape[0]
+    indptr = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)
+    return sparse.csc_array((data, rows, indptr), (first, counts.size))
 
 
 @njit(nogil=True, cache=True, _nrt=False)

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby, pairwise
-from operator import itemgetter
+from itertools import chain, pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -13,7 +12,8 @@ from scipy import sparse
 from .._types import Array, Floats, Ints
 from . import blocks, kernels
 from .blocks import Moments
-from .columns import ColumnWriter
+from .columns import joined
+from .kernels import Block
 from .sources import Job, Source, Task
 
 R = TypeVar("R")
@@ -134,24 +134,17 @@ class Matrix:
         parts = list(self.map(blocks.by_row))
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
-    def csc_pieces(self, dtype: Any, height: int) -> Iterator[tuple[int, Any]]:
-        """The rows in order, as CSC matrices within one tile each, after that tile's number."""
-        tiles = np.arange(self.shape[0]) // height
-        return chain.from_iterable(self.map(partial(blocks.by_column, dtype), tiles))
-
     def to_csc(self, counts: Array, dtype: Any) -> Any:
         """The values by column, padded with zeros to `counts`, a bound on the non-zero ones."""
-        columns = ColumnWriter(int(counts.sum()), dtype)
-        columns.add(counts, (piece for _, piece in self.csc_pieces(dtype, self.shape[0])))
-        return columns.matrix()
+        pieces = self.map_tiles(partial(blocks.by_column, dtype), self.shape[0])
+        return joined(pieces, counts[None], dtype)
 
-    def to_tiles(self, n_values: int, dtype: Any, height: int) -> Any:
-        """The same with the columns anew for each tile of cells: cells × (tiles · genes)."""
-        columns = ColumnWriter(n_values, dtype)
-        for _, tile in groupby(self.csc_pieces(dtype, height), itemgetter(0)):
-            pieces = [piece for _, piece in tile]
-            columns.add(np.sum([np.diff(piece.indptr) for piece in pieces], axis=0), pieces)
-        return columns.matrix()
+    def to_tiles(self, height: int, dtype: Any) -> Any:
+        """The same with the columns anew for each tile: cells × (tiles · genes), in two passes."""
+        counts = np.zeros((-(-self.shape[0] // height), self.shape[1]), np.int64)
+        for tile, [own] in self.map_tiles(blocks.counts, height):
+            counts[tile] += own
+        return joined(self.map_tiles(partial(blocks.by_column, dtype), height), counts, dtype)
 
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""
@@ -160,6 +153,11 @@ class Matrix:
     def map(self, function: Callable[..., R], *per_cell: Array) -> Iterator[R]:
         """`function(block, *its rows of per_cell)` for each block, in order."""
         return self.source.map(self._task(function), self._jobs(per_cell), self.genes, self.n_jobs)
+
+    def map_tiles(self, function: Callable[[Block], R], height: int) -> Iterator[tuple[int, R]]:
+        """The same, with blocks cut again every `height` cells: each one's tile and result."""
+        tiles = np.arange(self.shape[0]) // height
+        return chain.from_iterable(self.map(partial(blocks.per_tile, function), tiles))
 
     def reduce(
         self,

@@ -30,9 +30,9 @@ def published_rounds(
     matrix: Matrix, loss: Loss, alpha: float, reg_lambda: float, n_rounds: int, eta: float,
     total_weight: float,
 ) -> Fit:  # fmt: skip
-    n_outputs, n_genes, n_values = len(loss.y), matrix.shape[1], int(matrix.counts().sum())
-    height = tile_height(*matrix.shape, n_values)
-    columns = matrix.to_tiles(n_values, _exact_type(matrix), height)
+    n_outputs, n_genes = len(loss.y), matrix.shape[1]
+    height = tile_height(*matrix.shape, int(matrix.counts().sum()))
+    columns = matrix.to_tiles(height, _exact_type(matrix))
     layout = Layout(columns, np.ones((n_outputs, n_genes), bool), matrix.n_jobs, height)
     descent = Descent(loss, layout)
     # The published floor on the curvature is for weights that do not sum to 1.

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from ..._matrix import Matrix
-from ..._matrix.blocks import bounds
+from ..._matrix.blocks import bounds, by_column
 from ..._matrix.lanes import LANES, aligned_zeros, fma, get, padded, put
 from ..._matrix.parts import at_hand
 from ..._matrix.threads import map_threads
@@ -127,7 +127,7 @@ def _loss(
 ) -> Callable[[Floats], tuple[float, Floats]]:
     """The penalised loss and its slopes, with biases that are meant for centred genes."""
     height = max(_TILE_MARGINS // padded(len(priors)), _FEWEST_CELLS)
-    tiles = [tile for _, tile in design.matrix.csc_pieces(np.float64, height)]
+    tiles = [tile for _, tile in design.matrix.map_tiles(partial(by_column, np.float64), height)]
     firsts = bounds([tile.shape[0] for tile in tiles]).tolist()
     parts = [(take_columns(tile), slice(*firsts[t : t + 2])) for t, tile in enumerate(tiles)]
     shares = (priors / design.stats.sizes)[design.labels]

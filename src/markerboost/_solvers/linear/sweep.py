@@ -65,7 +65,7 @@ def take_columns(
     """
     n_cells, rows, indptr = matrix.shape[0], unsigned(matrix.indices), matrix.indptr.astype(int)
     if height is None:
-        height = tile_height(*matrix.shape, matrix.nnz)
+        height = tile_height(n_cells, matrix.shape[1], matrix.nnz)
         spans = np.empty((matrix.shape[1], -(-n_cells // height), 2), int)
         _find_spans(rows, indptr, height, spans)
     else:
@@ -148,7 +148,7 @@ def _products(
 ) -> None:
     """Add Σgx, Σhx and Σhx² to the first three rows of `sums`.
 
-    With a `step`, also `g += step * h * x`, while both are at hand.
+    With a `step`, Σhx may be left out, and `g += step * h * x` is done while both are at hand.
     """
     gx, hx, hxx = get(sums, 0), get(sums, 1), get(sums, 2)
     if g.ndim == 1 and columns.slots[j] >= 0:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from .common import once, seconds
 
 _BUDGET = 0.15  # seconds within which a quick call is repeated
-_RUN_TWICE = 5.0  # a first run may pay for what later ones find ready
+_RUN_TWICE = 8.0  # a first run may pay for what later ones find ready
 _WARM_UP, _SETTLE = 10.0, 0.3
 
 

@@ -9,6 +9,7 @@ import warnings
 from functools import lru_cache
 
 import scanpy as sc
+from numba.core import event
 
 import markerboost as mb
 
@@ -43,8 +44,9 @@ def once(function):
 
 def timed(function, budget=3.0):
     """The median of as many runs as fit the budget, after a warm-up. Slow calls are their own."""
-    first = once(function)
-    if first > 3 * budget:
+    with event.install_recorder("numba:compiler_lock") as compiling:
+        first = once(function)
+    if first > 3 * budget and not compiling.buffer:
         return first
     times = [once(function)]
     while sum(times) < budget and len(times) < 25:

@@ -128,6 +128,7 @@ def _nearest(values: Array, means: Array, priors: Floats) -> Array:
                 top, call = tops[gene], calls[gene, cells]
                 for i in range(len(own)):
                     scores[i] += mean * (own[i] - mean / np.float32(2))
-                    call[i] = k if scores[i] > top[i] else call[i]
+                    # A store on a condition is many times slower on some processors.
+                    call[i] = max(call[i], np.int32(k * (scores[i] > top[i])))
                     top[i] = max(top[i], scores[i])
     return calls

@@ -66,7 +66,7 @@ def layout(request):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Cut even small matrices into many blocks."""
-    monkeypatch.setattr("markerboost._matrix.sources.LARGE_BLOCK", 4000)
+    monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 4000)
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import markerboost as mb
-from markerboost._matrix import blocks, files
+from markerboost._matrix import blocks
+from markerboost._matrix.sources import files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr:UserWarning")
 FORMS = {"dense": lambda x: x.toarray(), "csr": sparse.csr_matrix, "csc": sparse.csc_matrix}
@@ -27,7 +28,7 @@ FORMS = {"dense": lambda x: x.toarray(), "csr": sparse.csr_matrix, "csc": sparse
 
 @pytest.fixture(autouse=True)
 def _several_blocks(monkeypatch):
-    monkeypatch.setattr("markerboost._matrix.sources.LARGE_BLOCK", 20_000)
+    monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 20_000)
 
 
 def in_store(adata, path):
@@ -162,7 +163,7 @@ def test_damaged_zarr(counts, tmp_path, damage):
 
 
 def test_ctrl_c(counts, tmp_path, monkeypatch):
-    monkeypatch.setattr("markerboost._matrix.sources.LARGE_BLOCK", 500)
+    monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 500)
     data, calls, moments = in_store(counts, tmp_path / "a.zarr"), [], blocks.moments
 
     def interrupted(*arguments):

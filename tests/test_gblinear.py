@@ -10,7 +10,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegresso
 
 import markerboost as mb
 from markerboost._matrix import Matrix
-from markerboost._matrix.memory import in_memory
+from markerboost._matrix.sources.memory import in_memory
 from markerboost._solvers.linear.softmax import fit_softmax
 from markerboost._solvers.odds import to_odds
 

@@ -53,10 +53,10 @@ def test_reductions(container, normalise):
                 random.normal(size=(3, width)),
             )
             weights[1, :40] = 0
-            assert_allclose(view.products(vectors), vectors.T @ dense, atol=1e-9)
+            assert_allclose(view.xt_dot(vectors), vectors.T @ dense, atol=1e-9)
             expected = (dense[:, [4, 1, 9]] @ weights).T @ dense
-            assert_allclose(view.gram_products(np.array([4, 1, 9]), weights), expected, atol=1e-8)
-        assert_allclose(view.times(vectors[: dense.shape[1]]), dense @ vectors[: dense.shape[1]])
+            assert_allclose(view.gram_dot(np.array([4, 1, 9]), weights), expected, atol=1e-8)
+        assert_allclose(view.dot(vectors[: dense.shape[1]]), dense @ vectors[: dense.shape[1]])
         for sets in ([[1, 5], [], list(range(10, 31))], [range(12)] * 4):
             sets = [np.array(genes, int) for genes in sets]
             for own, gram in zip(sets, view.grams(sets), strict=True):
@@ -78,7 +78,7 @@ def test_one_pass_serves_all_parts(container, monkeypatch):
     monkeypatch.setattr(
         matrix.source, "read", lambda rows, genes: read.append(rows) or plain(rows, genes)
     )
-    sums = per_part(matrix, parts, lambda own, cells: own.products(cells[:, None]), np.add, 1)
+    sums = per_part(matrix, parts, lambda own, cells: own.xt_dot(cells[:, None]), np.add, 1)
     for k in range(6):
         assert_allclose(sums[k][0], np.flatnonzero(parts == k) @ x[parts == k])
     assert matrix.source.any_order or sum(rows[-1] - rows[0] for rows in read) < 240

@@ -188,7 +188,7 @@ def assert_same(found, expected, *, exact=False):
 def cut(monkeypatch, random):
     """Call it to cut the matrix into a random number of blocks from then on."""
     size = int(random.integers(200, 1500))
-    return partial(monkeypatch.setattr, "markerboost._matrix.sources.LARGE_BLOCK", size)
+    return partial(monkeypatch.setattr, "markerboost._matrix.sources.base.LARGE_BLOCK", size)
 
 
 @calls(but=BY_POSITION)

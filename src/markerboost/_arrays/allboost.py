@@ -1,6 +1,7 @@
 """Componentwise L2 boosting on arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from .._inputs import boosting, options
 from .._inputs.arrays import take_targets
 from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix import Matrix
-from .._matrix.threads import lazy, serial_blas
+from .._matrix.threads import serial_blas
 from .._solvers.boosting import Path, boost
-from .._solvers.candidates import Filters, Screen, Target
 from .._solvers.design import Design
+from .._solvers.screening import Filters, Screen, Target
 from .._types import Floats, Ints
 
 
@@ -35,7 +36,7 @@ class AllboostHistory:
             row[: len(picks)] = target.genes[picks]
             self._moves.append((target.genes[path.members], path.after))
 
-    @lazy
+    @cached_property
     def beta_path(self) -> Floats:
         """Targets × steps × features: the coefficients after each step. Built on first use."""
         stepno = self.selection.shape[1]
@@ -150,7 +151,7 @@ def allboost(
 
     if beta_init is not None:
         used = np.flatnonzero(start.any(axis=0))
-        values = values - matrix.take_genes(used).times(start.T[used])
+        values = values - matrix.take_genes(used).dot(start.T[used])
     design = Design.of(matrix, values=values, center=center)
     design.cache = None if covcache is None else covcache._columns
     screen = Screen(design, design.usable, Filters())

@@ -48,7 +48,7 @@ class LinearModel:
             )
         offsets = take_margins(base_margin, matrix.shape[0], len(self.bias))
         used = np.flatnonzero(self.weights.any(axis=1))
-        margins = matrix.take_genes(used).times(self.weights[used]) + self.bias
+        margins = matrix.take_genes(used).dot(self.weights[used]) + self.bias
         if offsets is not None:
             margins += offsets.T
         return margins[:, 0] if len(self.bias) == 1 else margins

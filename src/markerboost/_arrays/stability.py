@@ -12,11 +12,11 @@ from .._inputs.matrix import take_matrix
 from .._inputs.resampling import take_stability_options, take_units
 from .._matrix.threads import serial_blas
 from .._solvers.boosting import boosting_solver
-from .._solvers.candidates import Filters
 from .._solvers.covariates import Covariates
 from .._solvers.resampling.refit import Method
 from .._solvers.resampling.splits import half_samples
 from .._solvers.resampling.stability import stability
+from .._solvers.screening import Filters
 from .._solvers.signatures import Problem
 from .._types import Bools, Floats
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._solvers.boosting import Settings
-from .._solvers.candidates import Filters
+from .._solvers.screening import Filters
 from .._types import Floats, Ints
 from . import options
 from .arrays import finite_array

@@ -10,7 +10,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._matrix import Matrix
-from .._matrix.files import unreadable
+from .._matrix.sources.files import unreadable
 from .._types import Floats, Ints
 from . import options
 from .matrix import open_matrix, survey

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._matrix import Matrix
-from .._matrix.files import open_file
-from .._matrix.memory import in_memory
+from .._matrix.sources.files import open_file
+from .._matrix.sources.memory import in_memory
 from .._types import Array, Floats
 from .arrays import LARGEST, not_finite, well_formed
 from .structure import in_parts
@@ -53,7 +53,7 @@ def open_matrix(data: Any, name: str, n_jobs: int, file: Any = None) -> Matrix:
             raise ValueError(f"{name} has no {what}: its shape is {data.shape}.")
     check = partial(well_formed, name, 1)
     if lazy:
-        from .._matrix.cluster import DaskSource  # only now: dask is an extra
+        from .._matrix.sources.dask import DaskSource  # only now: dask is an extra
 
         return Matrix.whole(DaskSource(data, check, f"{name} of {file}" if file else name), n_jobs)
     return Matrix.whole(open_file(data, check) if on_disk else in_memory(data), n_jobs)

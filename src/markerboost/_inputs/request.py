@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from anndata import AnnData
 
-from .._solvers.candidates import Filters
+from .._solvers.screening import Filters
 from .._solvers.signatures import Problem
 from .._types import Array, Bools, Ints
 from . import genes, options

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from .._matrix.memory import unsigned
+from .._matrix.sources.memory import unsigned
 from .._matrix.threads import map_threads
 from .._types import Array, Ints
 

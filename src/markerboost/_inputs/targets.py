@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 from natsort import index_natsorted
 
-from .._solvers.candidates import FEWEST_CELLS
+from .._solvers.screening import FEWEST_CELLS
 from .._types import Array, Floats, Ints
 from . import cells, options
 

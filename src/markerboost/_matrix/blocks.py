@@ -11,7 +11,7 @@ from .._types import Array, Floats, Ints
 from . import kernels
 from .kernels import Block
 from .lanes import LANES, aligned_zeros, padded
-from .sources import Stored
+from .sources.base import Stored
 
 # With more vectors than this, it pays to turn a block into columns, and take them in slices.
 _FEW_VECTORS, _SLICE = 64, kernels.QUAD * LANES

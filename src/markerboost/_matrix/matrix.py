@@ -14,7 +14,7 @@ from . import blocks, kernels
 from .blocks import Moments
 from .columns import joined
 from .kernels import Block
-from .sources import Job, Source, Task
+from .sources.base import Job, Source, Task
 
 R = TypeVar("R")
 
@@ -89,12 +89,12 @@ class Matrix:
         """Each gene's number of non-zero values."""
         return self.reduce(blocks.counts, blocks.add_arrays)[0]
 
-    def products(self, vectors: Floats) -> Floats:
+    def xt_dot(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
         [total] = self.reduce(blocks.products, blocks.add_arrays, vectors)
         return np.ascontiguousarray(total)
 
-    def gram_products(self, genes: Ints, weights: Floats) -> Floats:
+    def gram_dot(self, genes: Ints, weights: Floats) -> Floats:
         """`(X[:, genes] @ weights).T @ X`, for distinct genes."""
         [total] = self.reduce(partial(blocks.gram_products, genes, weights), blocks.add_arrays)
         return np.ascontiguousarray(total)
@@ -122,7 +122,7 @@ class Matrix:
         """`function` of each block of rows as a CSR matrix, in order."""
         return self.map(partial(blocks.with_csr, function))
 
-    def times(self, weights: Floats) -> Floats:
+    def dot(self, weights: Floats) -> Floats:
         """`X @ weights`, for genes × k weights."""
         if np.count_nonzero(weights) < weights.size / 16:
             few = sparse.csr_array(weights)
@@ -133,6 +133,9 @@ class Matrix:
         """The non-zero values by row."""
         parts = list(self.map(blocks.by_row))
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
+
+    def to_dense(self, dtype: Any = np.float64) -> Array:
+        return np.concatenate(list(self.map_csr(lambda rows: rows.astype(dtype).toarray())))
 
     def to_csc(self, counts: Array, dtype: Any) -> Any:
         """The values by column, padded with zeros to `counts`, a bound on the non-zero ones."""

@@ -12,7 +12,7 @@ from scipy import sparse
 from .._types import Ints
 from . import blocks, kernels
 from .matrix import Matrix
-from .memory import in_memory
+from .sources.memory import in_memory
 from .threads import map_threads
 
 R = TypeVar("R")

@@ -8,11 +8,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from functools import cache, cached_property
+from contextlib import contextmanager
+from functools import cache
 from threading import Event, Lock, RLock, local
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
@@ -34,13 +34,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-def lazy(method: Callable[[Any], R]) -> cached_property[R]:
-    """A cached property without Python 3.11's lock, which a forked child may inherit held."""
-    attribute = cached_property(method)
-    vars(attribute)["lock"] = nullcontext()
-    return attribute
 
 
 def map_threads(function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:

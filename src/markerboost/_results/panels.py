@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._inputs.request import Request
-from .._solvers.candidates import CONFOUNDED
 from .._solvers.resampling.panel_scores import Panel
+from .._solvers.screening import CONFOUNDED
 from .._solvers.signatures import Signature
 from .._types import Floats, Ints
 from .tables import Table, tabulate

@@ -5,6 +5,7 @@ the adjusted inner product of two genes is `x_a'x_b - L_a'L_b`. Sparse data stay
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,6 @@ from numba import njit
 from scipy import sparse
 
 from .._matrix import Matrix
-from .._matrix.threads import lazy
 from .._types import Bools, Floats, Ints
 from .covariates import REDUNDANT, Covariates
 from .sums import Sums, take_sums, well_conditioned
@@ -146,14 +146,14 @@ class Design:
             products -= self.label_coordinates[labels] @ self.covariate_loadings
         return products
 
-    @lazy
+    @cached_property
     def label_covariates(self) -> Floats:
         """Labels × the columns of the covariates: their means."""
         sizes = self.stats.sizes
         members = sparse.eye_array(len(sizes), format="csr")[self.labels]
         return (members.T @ self.covariates.columns).toarray() / sizes.clip(1)[:, None]
 
-    @lazy
+    @cached_property
     def label_coordinates(self) -> Floats:
         """Of each label's indicator, in the covariates' basis."""
         gaps = self.label_covariates - self.covariates.means
@@ -250,8 +250,8 @@ class Design:
     def _products(self, genes: Ints, weights: Floats, onto: Ints) -> Floats:
         if 4 * len(onto) > 3 * len(self.norms):
             # Leaving out a few genes while reading costs more than it saves.
-            return self.matrix.gram_products(genes, weights).take(onto, axis=1)
-        return self.matrix.take_genes(onto).gram_products(onto.searchsorted(genes), weights)
+            return self.matrix.gram_dot(genes, weights).take(onto, axis=1)
+        return self.matrix.take_genes(onto).gram_dot(onto.searchsorted(genes), weights)
 
     def _explained(self, rows: Ints, columns: Ints, weights: Floats | None = None) -> Floats:
         """What adjusting takes from the inner products of `rows`, or of fits made of them."""

@@ -12,9 +12,10 @@ import numpy as np
 from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
 from .alternatives import alternatives
-from .candidates import NO_GENES, Filters, Screen, Target
 from .covariates import Covariates
 from .design import Design
+from .path import Path as Solution
+from .screening import NO_GENES, Filters, Screen, Target
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,6 @@ class Problem:
             self.matrix, labels=self.labels, covariates=self.covariates, values=self.values,
             center=self.center,
         )  # fmt: skip
-
-
-class Solution(NamedTuple):
-    """What a solver found for one target. Genes are given by their places in `Target.genes`."""
-
-    members: Ints
-    path: Floats  # steps × members: the coefficients after each step
-    contenders: Ints  # genes that came close, or -1
-    note: str = ""  # why it falls short of what was asked
-    alpha: float = np.nan  # the penalty that the path ended at
 
 
 class Signature(NamedTuple):
@@ -76,13 +67,6 @@ class Signature(NamedTuple):
 Solver = Callable[[Problem, Design, list[Target]], list[Solution]]
 
 
-def shortfall(found: int, wanted: int | None) -> str:
-    """The note of a `Solution` that has fewer genes than were asked for."""
-    if wanted is None or found >= wanted:
-        return ""
-    return f"only {found} of {wanted} genes: no other candidate adds to them"
-
-
 def pose(problem: Problem, design: Design) -> list[Target]:
     screen = Screen(design, problem.allowed, problem.filters)
     if problem.values is None:
@@ -101,7 +85,7 @@ def find_signatures(problem: Problem, solver: Solver) -> list[Signature]:
 
     signatures = []
     for t, (target, solution, pool) in enumerate(zip(targets, solutions, pools, strict=True)):
-        genes, path = target.genes[solution.members], solution.path
+        genes, path = target.genes[solution.members], solution.coefficients
         importance = np.abs(path[-1] * target.products[solution.members]) / design.n_cells
         order = (-importance.round(12)).argsort(kind="stable")
         chosen = pool.searchsorted(solution.members[order[: np.count_nonzero(importance)]])
@@ -133,5 +117,5 @@ def _pool(target: Target, solution: Solution) -> Ints:
     """The places of the genes among which stand-ins are sought."""
     if len(target.leaders) == len(target.genes):
         return target.leaders
-    places = np.unique(np.concatenate([target.leaders, solution.members, solution.contenders]))
+    places = np.unique(np.concatenate([target.leaders, solution.members, solution.runners_up]))
     return places[places >= 0]

@@ -40,7 +40,7 @@ def take_sums(
         moments = compact(shifted.moments(labels, len(stats.sizes)))
     levels = list(map(shifted.moments, covariates.factors, covariates.n_levels))
     vectors = np.hstack([covariates.numeric, values]) if covariates.numeric.size else values
-    products = shifted.products(vectors) if vectors.size else np.empty((0, shifted.shape[1]))
+    products = shifted.xt_dot(vectors) if vectors.size else np.empty((0, shifted.shape[1]))
     return Sums(stats, moments, levels, products)
 
 

@@ -16,7 +16,7 @@ from anndata.io import read_elem, sparse_dataset
 
 from .._inputs import options
 from .._inputs.genes import find_genes
-from .._matrix.files import check_complete
+from .._matrix.sources.files import check_complete
 from .._types import Ints
 from ._messages import note
 

@@ -10,8 +10,8 @@ from .._inputs.genes import find_genes, gene_names
 from .._inputs.panel import MAX_GENES
 from .._inputs.scale import measure_scale
 from .._matrix.threads import serial_blas
-from .._solvers.candidates import FEWEST_CELLS
 from .._solvers.classifier import describe_groups, fit_classifier
+from .._solvers.screening import FEWEST_CELLS
 from .._solvers.tiebreakers import find_tiebreakers
 
 

@@ -15,12 +15,12 @@ from .._inputs.linear import take_path_settings
 from .._inputs.request import Request, take_request
 from .._matrix.threads import serial_blas
 from .._solvers.boosting import boosting_solver
-from .._solvers.candidates import Filters
-from .._solvers.linear.path import linear_solver
+from .._solvers.linear.solver import linear_solver
 from .._solvers.mandatory import CollinearError
 from .._solvers.resampling import tuning
 from .._solvers.resampling.refit import Method
 from .._solvers.resampling.splits import Split, folds
+from .._solvers.screening import Filters
 from .._solvers.signatures import Problem, Signature, find_signatures
 from .._types import Ints
 

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._types import Floats
-from ..candidates import Target
 from ..design import Design
-from ..signatures import Problem, Solution, Solver, shortfall
+from ..path import Path as Solution
+from ..path import shortfall
+from ..screening import Target
+from ..signatures import Problem, Solver
 from .certify import boost_certified
 from .fetch import boost_fetching
 from .steps import Path, Settings

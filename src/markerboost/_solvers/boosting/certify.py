@@ -13,8 +13,8 @@ import numpy as np
 from numba import njit
 
 from ..._types import Floats, Ints
-from ..candidates import LEADERS, NO_GENES, Target
 from ..design import Design, HeadStart
+from ..screening import LEADERS, NO_GENES, Target
 from .steps import Path, Settings, take_steps
 
 # Beyond these, whole Gram columns are cheaper.

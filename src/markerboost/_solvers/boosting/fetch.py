@@ -11,8 +11,8 @@ import numpy as np
 
 from ..._matrix.threads import map_threads, progress
 from ..._types import Floats
-from ..candidates import Target
 from ..design import Design
+from ..screening import Target
 from .steps import Path, Settings, take_steps
 
 # Independent targets go in batches whose columns should stay below this many values.

@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 
 from ..._types import Bools, Floats, Ints
-from ..candidates import NO_GENES, Target
 from ..mandatory import invert
+from ..screening import NO_GENES, Target
 
 # Scores this close are tied, so that rounding never decides between copies of a gene.
 TIE = 1e-11

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._matrix import Matrix
-from ..._matrix.memory import in_memory
+from ..._matrix.sources.memory import in_memory
 from ..design import Design
 from .objectives import OBJECTIVES, Loss
 

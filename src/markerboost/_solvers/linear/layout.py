@@ -1,13 +1,14 @@
 """A linear model's parameters as one flat vector, laid out for the kernels of `sweep`."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._matrix.blocks import bounds
 from ..._matrix.lanes import LANES, aligned_zeros
-from ..._matrix.threads import lazy, map_threads
+from ..._matrix.threads import map_threads
 from ..._types import Array, Bools, Floats, Ints
 from .sweep import Runs, take_columns
 
@@ -61,15 +62,15 @@ class Layout:
         self._typical_cost = _VISIT_COST + costs @ costs / max(costs.sum(), 1)
         self.n_jobs = n_jobs
 
-    @lazy
+    @cached_property
     def features(self) -> Ints:
         return np.concatenate([task.runs.features.repeat(task.width) for task in self._tasks])
 
-    @lazy
+    @cached_property
     def outputs(self) -> Ints:
         return np.concatenate([_outputs(task) for task in self._tasks])
 
-    @lazy
+    @cached_property
     def is_weight(self) -> Bools:
         return np.concatenate([(t.runs.features >= 0).repeat(t.width) for t in self._tasks])
 

@@ -82,7 +82,7 @@ def optimum(
             break
 
         weights, bias_slopes = table[:, :-1], descent.gradient.sum(axis=1)
-        slopes = design.matrix.products(descent.gradient.T)
+        slopes = design.matrix.xt_dot(descent.gradient.T)
         # What is left of the bias's gradient is no merit of a gene.
         nearness = np.abs(slopes - np.outer(bias_slopes, design.centres)) * usable
         everywhere = Penalty(*(np.broadcast_to(v, weights.shape) for v in (alpha, reg_lambda, 0.0)))

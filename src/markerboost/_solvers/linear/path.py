@@ -6,7 +6,6 @@ on a `Pool` of genes. If that lacks some candidates, one pass checks them at the
 missed the path is run again.
 """
 
-from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -14,12 +13,12 @@ import numpy as np
 
 from ..._matrix.threads import progress
 from ..._types import Floats, Ints
-from ..candidates import Target
 from ..design import Design
 from ..mandatory import invert
-from ..signatures import Problem, Solution, Solver, shortfall
+from ..path import Path, shortfall
+from ..screening import Target
 from .descent import Descent, Penalty, warn_unconverged
-from .objectives import OBJECTIVES, Loss
+from .objectives import Loss
 from .pool import Demand, Pool, first_members
 
 RATIO = 0.75  # of one penalty to the last
@@ -39,43 +38,29 @@ class Settings(NamedTuple):
     first_alpha: float | None = None  # puts all groups on one grid, from just below this penalty
 
 
-def linear_solver(settings: Settings) -> Solver:
-    def solve(problem: Problem, design: Design, targets: list[Target]) -> list[Solution]:
-        own = settings._replace(alpha=problem.stops[0]) if problem.stops else settings
-        run = follow_path(problem, design, targets, own)
-        run.finish()
-        if not run.converged:
-            warn_unconverged(f"within {_MAX_ROUNDS:,} rounds at some penalty")
-        return run.solutions()
-
-    return solve
+def fit_paths(
+    design: Design, targets: list[Target], loss: Loss, settings: Settings, sign: int
+) -> list[Path]:
+    run = follow_path(design, targets, loss, settings, sign)
+    run.finish()
+    if not run.converged:
+        warn_unconverged(f"within {_MAX_ROUNDS:,} rounds at some penalty")
+    return run.solutions()
 
 
 def follow_path(
-    problem: Problem, design: Design, targets: list[Target], settings: Settings
+    design: Design, targets: list[Target], loss: Loss, settings: Settings, sign: int
 ) -> "Run":
     fixed = {t: own.genes[own.mandatory] for t, own in enumerate(targets) if len(own.mandatory)}
     for t, gram in design.grams(fixed).items():
         invert(gram, design.norms[fixed[t]], fixed[t])
-    loss = balanced_loss(settings.objective, design.labels, problem.groups)
     members = first_members(design, targets, settings.n_genes or 0)
     while True:
-        run = Run(Pool(design, targets, members), loss, settings, problem.filters.sign)
+        run = Run(Pool(design, targets, members), loss, settings, sign)
         if (grown := run.pool.grown(run.demand())) is None:
             return run
         members = grown
         del run  # before the next one takes its memory
-
-
-def balanced_loss(objective: str, labels: Ints, groups: Sequence[int]) -> Loss:
-    """One output per group. All groups weigh the same, so that rare types get markers too."""
-    y = labels == np.array(groups)[:, None]
-    weights = 1 / np.bincount(labels)[labels]
-    if len(groups) == 1:
-        objective = "binary:logistic"
-    elif y.any():
-        weights *= y.any(axis=0)
-    return Loss(OBJECTIVES[objective], y, weights / weights.sum())
 
 
 class Run:
@@ -193,7 +178,7 @@ class Run:
             losses.append(float((loss.objective.evaluate(margins, loss.y)[1] @ loss.weights).sum()))
         return losses
 
-    def solutions(self) -> list[Solution]:
+    def solutions(self) -> list[Path]:
         pool, settings, path = self.pool, self._settings, np.array(self.stages[1:])
         solutions, counts = [], self._counts().tolist()
         pulls = self._penalty().pulls(self._descent.slopes)
@@ -208,5 +193,5 @@ class Run:
             members = pool.members[t]
             # What later steps of other groups and the refit changed counts to its own last step.
             steps = path[:, own[kept]][[*range(self._last_steps[t] - 1), -1]]
-            solutions.append(Solution(members[kept], steps, members[close], note, alpha))
+            solutions.append(Path(members[kept], steps, members[close], note, alpha))
         return solutions

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from ..._types import Bools, Floats, Ints
-from ..candidates import LEADERS, Target
 from ..design import Design
+from ..screening import LEADERS, Target
 from .layout import Layout
 
 # With up to this many values in their columns, all candidates are held and nothing can be missed.
@@ -100,7 +100,7 @@ class Pool:
         if all(len(own) == len(t.genes) for own, t in zip(self.members, targets, strict=True)):
             return None
         genes = np.unique(np.concatenate([target.genes for target in targets]))
-        slopes = design.matrix.take_genes(genes).products(demand.gradient.T)
+        slopes = design.matrix.take_genes(genes).xt_dot(demand.gradient.T)
         # What is left of the bias's gradient is no merit of a gene.
         slopes -= np.outer(demand.gradient.sum(axis=1), design.centres[genes])
         pulls = -demand.sign * slopes if demand.sign else np.abs(slopes)

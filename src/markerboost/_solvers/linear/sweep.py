@@ -16,7 +16,7 @@ import numpy as np
 from numba import njit
 
 from ..._matrix.lanes import LANES, fma, get, put, times
-from ..._matrix.memory import unsigned
+from ..._matrix.sources.memory import unsigned
 from ..._types import Array, Bools, Floats, Ints
 
 _kernel = njit(nogil=True, cache=True, error_model="numpy")

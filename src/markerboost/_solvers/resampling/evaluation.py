@@ -45,7 +45,7 @@ def held_out_scores(
         own = replace(matrix.take_genes(np.flatnonzero(genes[fold])), n_jobs=1)
         train, test = np.flatnonzero((folds >= 0) & (folds != fold)), np.flatnonzero(folds == fold)
         weights, bias = fit_softmax(own.take_rows(train), labels[train], n_groups, _TRAINING_CELLS)
-        return tally(labels[test], log_softmax(own.take_rows(test).times(weights) + bias, axis=1))
+        return tally(labels[test], log_softmax(own.take_rows(test).dot(weights) + bias, axis=1))
 
     used = np.flatnonzero(genes.any(axis=0))
     matrix, genes = at_hand(matrix.take_genes(used)), genes[:, used]

@@ -44,7 +44,7 @@ def refit(blocks: Blocks, subsets: Bools, solvers: Sequence[Solver]) -> Iterator
             return nothing
         return [
             Found(
-                target.genes[own.members], own.path,
+                target.genes[own.members], own.coefficients,
                 max(len(own.members) - len(target.mandatory), 0),
                 target.n_eligible, target.norm == 0,
             )

@@ -8,8 +8,8 @@ import numpy as np
 from ..._matrix.threads import progress
 from ..._types import Bools, Floats, Ints
 from ..alternatives import MIN_CORRELATION
-from ..candidates import NO_GENES
 from ..design import side_by_side
+from ..screening import NO_GENES
 from ..signatures import Problem, Solver
 from .rare import rare_genes
 from .refit import Found, Method, refit

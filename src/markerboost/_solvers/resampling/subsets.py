@@ -17,8 +17,8 @@ from ..._matrix.blocks import add_arrays
 from ..._matrix.parts import at_hand, per_part
 from ..._matrix.threads import map_threads
 from ..._types import Bools, Floats, Ints
-from ..candidates import Target
 from ..design import Design, side_by_side
+from ..screening import Target
 from ..signatures import Problem, Solver, pose
 from .block_sums import BlockSums, part_design
 from .rare import RareGenes
@@ -63,12 +63,12 @@ class Blocks:
             )
             scores *= self.problem.allowed * (self.problem.filters.sign * target.all_products >= 0)
             scores[target.genes] += scores.max()
-            contenders = solution.contenders[solution.contenders >= 0]
+            contenders = solution.runners_up[solution.runners_up >= 0]
             likely = [target.mandatory, solution.members, contenders]
             room = max(_GENES_AT_HAND, _PER_MEMBER * len(solution.members))
             strongest = np.argsort(-scores)[:room]
             genes = np.union1d(strongest, target.genes[np.concatenate(likely)])
-            kept.append((genes, target.genes[solution.members], solution.path[-1]))
+            kept.append((genes, target.genes[solution.members], solution.coefficients[-1]))
         sets = [genes for genes, *_ in kept]
         size = 8 * (sum(len(genes) ** 2 for genes in sets) + len(sets) * len(self.design.norms))
         if self._sums.room < size:
@@ -121,4 +121,4 @@ def _inner_products(
     sets: list[Ints], genes: Ints, weights: Floats, matrix: Matrix, _: Ints
 ) -> list[Floats]:
     grams = np.concatenate([gram.ravel() for gram in matrix.grams(sets)])
-    return [grams, matrix.gram_products(genes, weights)]
+    return [grams, matrix.gram_dot(genes, weights)]

@@ -9,6 +9,7 @@ from ..._matrix.threads import progress
 from ..._types import Floats
 from .. import boosting
 from ..linear import path as linear
+from ..linear.solver import balanced_loss
 from ..signatures import Problem
 from .refit import refit
 from .splits import Split
@@ -63,7 +64,14 @@ def choose_alpha(problem: Problem, split: Split, settings: linear.Settings) -> l
     if whole is None:
         return [_TOO_FEW] * len(problem.groups)
     one_gene = settings._replace(alpha=None, n_genes=1)
-    first = linear.follow_path(problem, whole.design, whole.targets, one_gene).first_alpha
+
+    def follow(subset: Subset, settings: linear.Settings) -> linear.Run:
+        loss = balanced_loss(settings.objective, subset.design.labels, problem.groups)
+        return linear.follow_path(
+            subset.design, subset.targets, loss, settings, problem.filters.sign
+        )
+
+    first = follow(whole, one_gene).first_alpha
     # Folds × penalties. A longer range goes on from where the last one ended.
     table = np.empty((len(split.subsets), 0))
 
@@ -79,8 +87,8 @@ def choose_alpha(problem: Problem, split: Split, settings: linear.Settings) -> l
             test = blocks.subset(~split.subsets[k])
             if train is None or test is None:
                 return np.full(len(stages), np.nan)
-            run = linear.follow_path(problem, train.design, train.targets, own)
-            loss = linear.balanced_loss(own.objective, test.design.labels, problem.groups)
+            run = follow(train, own)
+            loss = balanced_loss(own.objective, test.design.labels, problem.groups)
             return np.take(run.held_out_losses(test.design, loss), stages, mode="clip")
 
         folds = blocks.map(of_fold, split.subsets)

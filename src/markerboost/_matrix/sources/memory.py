@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from .._types import Array, Ints
-from .sources import Source, Stored
+from ..._types import Array, Ints
+from .base import Source, Stored
 
 _NO_INDICES = np.empty(0, np.uint32)
 _TILE_ROWS, _TILE_COLUMNS = 1000, 256

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._types import Array, Ints
-from . import sources
+from ..._types import Array, Ints
+from ..threads import progress
+from . import base
+from .base import Job, Source, Stored, Task, cuts_at
 from .memory import in_memory
-from .sources import Job, Source, Stored, Task, cuts_at
-from .threads import progress
 
 #: Checks a piece that has been read, and returns it in a form that `in_memory` takes.
 Check = Callable[[Any], Any]
@@ -90,7 +90,7 @@ class _DenseFile(_File):
         height, width = array.chunks or (1, self.shape[1])
         self.size, self._width = array.size, int(width)
         # Whole chunks, so that none is decompressed twice, unless they are far too tall.
-        rows = max(sources.LARGE_BLOCK // self.shape[1], 1)
+        rows = max(base.LARGE_BLOCK // self.shape[1], 1)
         self._bounds = np.arange(
             0, self.shape[0], -(-rows // height) * height if height < 8 * rows else rows
         )
@@ -125,7 +125,7 @@ class _SparseFile(_File):
                 raise ValueError("its indptr must rise from 0")
             self.size = int(self._indptr[-1])
             check_complete(self._node)
-        marks = np.arange(0, self.size, 2 * sources.LARGE_BLOCK)
+        marks = np.arange(0, self.size, 2 * base.LARGE_BLOCK)
         self._line_bounds = np.union1d([0, n_lines], self._indptr.searchsorted(marks))
 
     def _lines(self, start: int, stop: int) -> Any:

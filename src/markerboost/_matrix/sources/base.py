@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._types import Array, Ints
-from .threads import map_threads
+from ..._types import Array, Ints
+from ..threads import map_threads
 
 # Stored values per block. Each block has its own accumulators, so small ones waste time.
 _SMALL_BLOCK, LARGE_BLOCK = 3 * 2**19, 2**23

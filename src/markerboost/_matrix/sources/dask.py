@@ -9,11 +9,11 @@ import dask
 import numpy as np
 from scipy import sparse
 
-from .._types import Ints
+from ..._types import Ints
+from ..threads import progress
+from .base import Job, Source, Task, cuts_at
 from .files import Check, unreadable
 from .memory import in_memory
-from .sources import Job, Source, Task, cuts_at
-from .threads import progress
 
 _FAN_IN = 4
 # A pass goes in up to this many batches, of at least this many blocks. They pace the progress bar,

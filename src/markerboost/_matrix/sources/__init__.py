@@ -1,0 +1,1 @@
+"""The containers that a `Matrix` reads rows from."""

@@ -1,0 +1,27 @@
+"""The one way to compile a loop."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, overload
+
+from numba import njit
+
+
+@overload
+def kernel[F: Callable[..., Any]](function: F, /) -> F: ...
+@overload
+def kernel[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]: ...
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Compile a function on first use: `@kernel`, or `@kernel(fastmath=...)` with numba options.
+
+    It releases the GIL, divides by zero as NumPy does, and checks no bounds. With
+    `NUMBA_DISABLE_JIT=1` it stays plain Python.
+    """
+    if function is None:
+        return partial(kernel, **options)
+    jit = partial(njit, nogil=True, error_model="numpy", **options)
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:
+        # numba found no folder that it may write to, so each process compiles for itself.
+        return jit(cache=False)(function)

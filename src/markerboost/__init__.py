@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
     from .pl._array_paths import plot_boosting_coefficient_paths
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AllboostHistory",

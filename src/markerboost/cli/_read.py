@@ -98,7 +98,7 @@ def gene_list(path: Path) -> list[str]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
         rows = [next(csv.reader([line.strip()])) for line in lines]
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as that, one gene a line.") from None
     names = []
     for number, row in enumerate(rows, 1):

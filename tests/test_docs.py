@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 # These install, test, time or build the project itself, and need the checkout.
-EXEMPT = ("pip install", "python -m benchmarks", "sphinx-build", "bash .ci/run")
+EXEMPT = ("pip install", "uv run", "python -m benchmarks", "sphinx-build", "bash .ci/run")
 FENCE = re.compile(r"^ *(`{3,}|~{3,}) *([^\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 
 

@@ -28,6 +28,7 @@ def results(notebook):
     ]
 
 
+@pytest.mark.notebooks
 def test_runs_and_gives_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("TQDM_DISABLE", "1")

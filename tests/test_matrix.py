@@ -1,5 +1,7 @@
 """Every reduction against NumPy, over every container."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import factor_data
@@ -9,7 +11,8 @@ from scipy.linalg import block_diag
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
-from markerboost._matrix.parts import at_hand, per_part
+from markerboost._matrix.parts import at_hand, together
+from markerboost._matrix.sampling import draw, members_of, subsample
 
 
 @pytest.mark.parametrize("n_genes", [600, 270, 1])
@@ -78,11 +81,23 @@ def test_one_pass_serves_all_parts(container, monkeypatch):
     monkeypatch.setattr(
         matrix.source, "read", lambda rows, genes: read.append(rows) or plain(rows, genes)
     )
-    sums = per_part(matrix, parts, lambda own, cells: own.xt_dot(cells[:, None]), np.add, 1)
-    for k in range(6):
-        assert_allclose(sums[k][0], np.flatnonzero(parts == k) @ x[parts == k])
+    cells = [*members_of(parts).values(), np.arange(100, 110)]
+    views = [matrix.take_rows(rows) for rows in cells]
+    tasks = [lambda piece, places: piece.xt_dot(places[:, None] + 1.0)] * len(views)
+    for rows, [total] in zip(cells, together(views, tasks, np.add, 1), strict=True):
+        assert_allclose(total, np.arange(1, len(rows) + 1) @ x[rows])
     assert matrix.source.any_order or sum(rows[-1] - rows[0] for rows in read) < 240
     assert_array_equal(at_hand(matrix).to_csr().toarray(), x)
+
+
+def test_cells_are_drawn_by_label_in_the_order_of_the_matrix():
+    matrix = take_matrix(np.ones((7, 1)), "X", 1).matrix
+    matrix = replace(matrix, shuffle=lambda: np.arange(7)[::-1])
+    labels = np.array([2, 0, 2, -1, 2, 0, 0])
+    assert {k: v.tolist() for k, v in members_of(labels).items()} == {0: [1, 5, 6], 2: [0, 2, 4]}
+    assert draw(matrix, labels, 2).tolist() == [6, 5, 4, 2]
+    assert subsample(matrix, labels, 2).tolist() == [2, 4, 5, 6]
+    assert subsample(matrix, labels, 3).tolist() == [0, 1, 2, 4, 5, 6]
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f4", ">f8"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from .._types import Array, Floats, Ints
 from . import kernels
 from .kernels import Block
 from .lanes import LANES, aligned_zeros, padded
+from .sampling import by_label
 from .sources.base import Stored
 
 # With more vectors than this, it pays to turn a block into columns, and take them in slices.
@@ -29,14 +30,27 @@ class Moments(NamedTuple):
     lows: Floats
     highs: Floats
 
-    def add(self, other: "Moments", labels: Ints | None = None) -> None:
-        """Take in other cells, in place. `labels` are those of their rows, if some are missing."""
-        for own, more in zip(self[:4], other[:4], strict=True):
-            if labels is None:
-                own += more
+    @classmethod
+    def zeros(cls, n_labels: int, n_genes: int) -> Self:
+        """Those of no cells."""
+        shape = n_labels, n_genes
+        return cls(
+            sizes=np.zeros(n_labels, np.int64),
+            sums=np.zeros(shape),
+            squares=np.zeros(shape),
+            counts=np.zeros(shape, np.int32),
+            lows=np.full(n_genes, np.inf),
+            highs=np.full(n_genes, -np.inf),
+        )
+
+    def add(self, other: Moments, rows: Ints | None = None) -> None:
+        """Take in other cells, in place. `rows` says where their labels go, if they have fewer."""
+        for total, part in zip(self[:4], other[:4], strict=True):
+            if rows is None:
+                total += part
             else:
-                for label, row in zip(labels.tolist(), more, strict=True):
-                    own[label] += row
+                for row, values in zip(rows.tolist(), part, strict=True):
+                    total[row] += values
         np.minimum(self.lows, other.lows, out=self.lows)
         np.maximum(self.highs, other.highs, out=self.highs)
 
@@ -187,11 +201,6 @@ def transformed(transform: Callable[[Floats], Floats], block: Block) -> Block:
         starts=ends[:-1], stops=ends[1:],
         wanted=block.wanted[:0], scales=block.scales[:0], offsets=block.offsets[:0],
     )  # fmt: skip
-
-
-def by_label(labels: Ints) -> Ints:
-    """The stable order of labels from 0 up. NumPy sorts small types many times faster."""
-    return labels.astype(np.min_scalar_type(labels.max(initial=0))).argsort(kind="stable")
 
 
 def bounds(sizes: Sequence[int] | Ints) -> Ints:

@@ -1,21 +1,20 @@
 """Working on scattered parts of the cells, in as few passes as the source allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from itertools import batched
 
 import numpy as np
 from scipy import sparse
 
-from .._types import Ints
+from .._types import Floats, Ints
 from . import blocks, kernels
 from .matrix import Matrix
-from .sources.memory import in_memory
+from .sources.base import Job, Stored
+from .sources.memory import Loaded, in_memory
 from .threads import map_threads
-
-R = TypeVar("R")
 
 # The most that `at_hand` copies, and that one block of a `per_part` pass hands on.
 _MOST_BYTES = 2**28
@@ -37,12 +36,90 @@ def at_hand(matrix: Matrix) -> Matrix:
     return replace(copy, shuffle=matrix.draw_order)
 
 
+def together[R](
+    views: Sequence[Matrix],
+    tasks: Sequence[Callable[[Matrix, Ints], R]],
+    add: Callable[[R, R], R],
+    size: int,
+) -> list[R]:
+    """Each task's result on its view. The views differ only in their rows, and none is empty.
+
+    From disk they share one pass, however many a task makes. So `task(piece, places)` gets a piece
+    of its view and the places of those rows in the view, and `add` combines the results; it may
+    change its first argument. A result takes about `size` bytes. A task may be sent to another
+    process, so it must not hold the matrix.
+    """
+    if not views:
+        return []
+    if views[0].source.any_order:
+        return _each_alone(views, tasks)
+    batches = batched(range(len(views)), max(_MOST_BYTES // max(size, 1), 1), strict=False)
+    totals: dict[int, R] = {}
+    for batch in batches:
+        totals |= _in_one_pass({k: views[k] for k in batch}, {k: tasks[k] for k in batch}, add)
+    return [totals[k] for k in range(len(views))]
+
+
+def _each_alone[R](
+    views: Sequence[Matrix], tasks: Sequence[Callable[[Matrix, Ints], R]]
+) -> list[R]:
+    def run(k: int, n_jobs: int = 1) -> R:
+        return tasks[k](replace(views[k], n_jobs=n_jobs), np.arange(views[k].shape[0]))
+
+    first = views[0]
+    sizes = [view.shape[0] for view in views]
+    # Threads share out the views, unless one of them would be left with most of the work.
+    if max(sizes) * first.n_jobs > sum(sizes):
+        return [run(k, first.n_jobs) for k in range(len(views))]
+    is_small = not len(first.source.cuts(np.concatenate([view.rows for view in views])))
+    return list(map_threads(run, range(len(views)), 1 if is_small else first.n_jobs))
+
+
+def _in_one_pass[R](
+    views: dict[int, Matrix],
+    tasks: dict[int, Callable[[Matrix, Ints], R]],
+    add: Callable[[R, R], R],
+) -> dict[int, R]:
+    first = next(iter(views.values()))
+    source = first.source
+    needed = np.zeros(source.shape[0], bool)
+    for view in views.values():
+        needed[view.rows] = True
+    jobs = []
+    for rows in np.split(np.flatnonzero(needed), source.cuts(np.flatnonzero(needed))):
+        pieces = {}
+        for k, view in views.items():
+            start, stop = view.rows.searchsorted([rows[0], rows[-1] + 1]).tolist()
+            if start < stop:
+                pieces[k] = rows.searchsorted(view.rows[start:stop]), start
+        jobs.append(Job(rows, (None if first.scales is None else first.scales[rows], pieces)))
+    task = partial(_on_pieces, tasks, source.shape[1], first.genes, first.offsets)
+    return source.reduce(task, partial(_add_parts, add), jobs, first.genes, first.n_jobs)
+
+
+def _on_pieces[R](
+    tasks: dict[int, Callable[[Matrix, Ints], R]],
+    width: int,
+    genes: Ints,
+    offsets: Floats | None,
+    stored: Stored,
+    scales: Floats | None,
+    pieces: dict[int, tuple[Ints, int]],
+) -> dict[int, R]:
+    """`pieces` has each view's rows in this block, and the place of the first one in the view."""
+    source = Loaded(stored, width)
+    return {
+        k: tasks[k](Matrix(source, rows, genes, 1, scales, offsets), first + np.arange(len(rows)))
+        for k, (rows, first) in pieces.items()
+    }
+
+
 def part_names(parts: Ints) -> list[int]:
     """Those that have cells. Part -1 is for cells in none."""
     return np.flatnonzero(np.bincount(parts + 1)[1:]).tolist()
 
 
-def per_part(
+def per_part[R](
     matrix: Matrix, parts: Ints, function: Callable[[Matrix, Ints], R], add: Callable[[R, R], R],
     size: int,
 ) -> dict[int, R]:  # fmt: skip
@@ -66,7 +143,7 @@ def per_part(
     return totals
 
 
-def _of_parts(
+def _of_parts[R](
     function: Callable[[Matrix, Ints], R], block: kernels.Block, parts: Ints, cells: Ints
 ) -> dict[int, R]:
     piece = Matrix.whole(in_memory(blocks.as_csr(block)), 1)
@@ -74,7 +151,9 @@ def _of_parts(
     return {k: function(piece.take_rows(own), cells[own]) for k, own in rows.items()}
 
 
-def _add_parts(add: Callable[[R, R], R], totals: dict[int, R], more: dict[int, R]) -> dict[int, R]:
+def _add_parts[R](
+    add: Callable[[R, R], R], totals: dict[int, R], more: dict[int, R]
+) -> dict[int, R]:
     # A copy, since `add` will change it and a task on a cluster may run twice.
     return totals | {
         k: add(totals[k], own) if k in totals else deepcopy(own) for k, own in more.items()

@@ -12,13 +12,9 @@ from contextlib import contextmanager
 from functools import cache
 from threading import Event, Lock, RLock, local
 from types import SimpleNamespace
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _thread, _NEVER = local(), Event()
 # The limit is process-wide, so the first fit sets it and the last one lifts it.
@@ -36,7 +32,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def map_threads(function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
+def map_threads[T, R](function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
     """Results in the order of `items`, so that sums over them do not depend on `n_jobs`."""
     if min(n_jobs, len(items)) <= 1:
         for item in items:
@@ -60,7 +56,7 @@ def map_threads(function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def progress(items: Iterable[T], total: int | None, what: str) -> Iterable[T]:
+def progress[T](items: Iterable[T], total: int | None, what: str) -> Iterable[T]:
     """A progress bar that shows only once the work has taken a second, and not within another's."""
     return items if hasattr(_thread, "stop") else tqdm(items, what, total, leave=False, delay=1)
 

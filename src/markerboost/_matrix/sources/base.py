@@ -27,7 +27,7 @@ class Job(NamedTuple):
     """One block of a pass."""
 
     rows: Ints
-    arguments: tuple[Array, ...]  # each with an entry per row
+    arguments: tuple[Any, ...]  # what the task needs for these rows
 
 
 #: `task(stored, *arguments)`. It may be sent to another process, so it holds nothing large.

@@ -63,6 +63,21 @@ class _CompressedColumns(_Compressed):
         return Stored(values, indices, indptr[rows - first], indptr[rows - first + 1])
 
 
+class Loaded(Source):
+    """One block that has been read from another source."""
+
+    any_order = True
+    size = 0
+
+    def __init__(self, stored: Stored, width: int) -> None:
+        self._stored = stored
+        self.shape = len(stored.starts), width
+
+    def read(self, rows: Ints, genes: Ints) -> Stored:
+        values, indices, starts, stops = self._stored
+        return Stored(values, indices, starts[rows], stops[rows])
+
+
 def in_memory(matrix: Any) -> Source:
     """The source for a checked NumPy array, CSR or CSC matrix."""
     if isinstance(matrix, np.ndarray):

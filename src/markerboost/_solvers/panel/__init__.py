@@ -18,8 +18,10 @@ from .draft import Brief, Draft, draft_panel
 from .search import Groups, measure, search
 
 # The cells for the covariance: so many a group or a gene wanted, within bounds.
-_PER_GROUP, _PER_GENE = 1000, 200
-_FEWEST_CELLS, _MOST_CELLS, _FEWEST_PER_GROUP = 6000, 15_000, 50
+_CELLS_PER_GROUP = 1000
+_CELLS_PER_GENE = 200
+_CELLS = (6000, 15_000)
+_FEWEST_PER_GROUP = 50
 
 
 class Choice(NamedTuple):
@@ -41,13 +43,13 @@ def choose_panel(matrix: Matrix, labels: Ints, covariates: Covariates, brief: Br
 def sampled(order: Ints, labels: Ints, n_genes: int) -> Ints:
     """Those of the cells in `order` that the covariance is estimated from. Means use all."""
     n_groups = int(labels.max()) + 1
-    n_cells = min(max(_PER_GROUP * n_groups, _PER_GENE * n_genes, _FEWEST_CELLS), _MOST_CELLS)
+    n_cells = np.clip(max(_CELLS_PER_GROUP * n_groups, _CELLS_PER_GENE * n_genes), *_CELLS)
     return firsts(order, labels, max(n_cells // n_groups, _FEWEST_PER_GROUP))
 
 
 def choose(draft: Draft, sample: Sample, cells: Ints, brief: Brief) -> Choice:
-    covariance, own = sample.scatter(cells, draft.pool, draft.levels, draft.slopes)
+    covariance, variances = sample.scatter(cells, draft.pool, draft.levels, draft.slopes)
     sizes = np.bincount(sample.design.labels[cells])
-    groups = measure(draft, covariance, own, sizes, brief.n_genes)
+    groups = measure(draft, covariance, variances, sizes, brief.n_genes)
     places = search(groups, len(brief.include), min(brief.n_genes, len(draft.pool)))
     return Choice(draft.pool[places], places, groups, covariance[np.ix_(places, places)])

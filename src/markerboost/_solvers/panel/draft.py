@@ -38,7 +38,9 @@ class Draft(NamedTuple):
 
 def draft_panel(design: Design, brief: Brief) -> Draft:
     """For labels of which none is absent."""
-    sizes, covariates, served = design.stats.sizes, design.covariates, brief.served
+    sizes = design.stats.sizes
+    covariates = design.covariates
+    served = brief.served
     effects = means = design.label_sums / sizes[:, None]
     if covariates.rank:
         effects, comparable = _group_effects(design)
@@ -49,11 +51,12 @@ def draft_panel(design: Design, brief: Brief) -> Draft:
     pool, neighbours = find_pool(design, effects, np.flatnonzero(usable), served, n_wanted)
     # Rounding then falls the same way however the genes are ordered.
     pool = np.append(brief.include, design.by_spread(np.sort(pool)))
-    means, slopes = means.take(pool, axis=1), None
+    means = means.take(pool, axis=1)
+    slopes = None
     if covariates.rank:
         effects = effects.take(pool, axis=1)
-        left = design.covariate_loadings[:, pool] - design.label_coordinates.T @ effects
-        slopes = covariates.whitening @ left
+        residual = design.covariate_loadings[:, pool] - design.label_coordinates.T @ effects
+        slopes = covariates.whitening @ residual
         levels = means - design.label_covariates @ slopes
     else:
         effects = levels = means
@@ -65,7 +68,8 @@ def _group_effects(design: Design) -> tuple[Floats, Bools]:
 
     Also groups × groups: whether the covariates leave anything to compare the two by.
     """
-    sizes, coordinates = design.stats.sizes, design.label_coordinates
+    sizes = design.stats.sizes
+    coordinates = design.label_coordinates
     products = design.label_products(slice(None))
     gram = np.diag(sizes) - np.outer(sizes, sizes) / design.n_cells - coordinates @ coordinates.T
     values, vectors = np.linalg.eigh(gram)

@@ -1,18 +1,19 @@
 """The linear booster on arrays, against XGBoost, scikit-learn and its optimality conditions."""
 
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pytest
-import xgboost
 from helpers import factor_data
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
-from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor, Ridge
 
 import markerboost as mb
 from markerboost._matrix import Matrix
 from markerboost._matrix.sources.memory import in_memory
-from markerboost._solvers.linear.softmax import fit_softmax
-from markerboost._solvers.odds import to_odds
+from markerboost._solvers.linear.softmax import fit_softmax, ridge_softmax
 
 MEANS = {
     "reg:squarederror": lambda margins: margins,
@@ -21,9 +22,20 @@ MEANS = {
     "count:poisson": np.exp,
 }
 CASES = [
-    ("reg:squarederror", 1), ("reg:squarederror", 11), ("binary:logistic", 1),
-    ("binary:logistic", 4), ("multi:softprob", 3), ("multi:softprob", 11), ("count:poisson", 1),
-]  # fmt: skip
+    ("reg:squarederror", 1),
+    ("reg:squarederror", 11),
+    ("binary:logistic", 1),
+    ("binary:logistic", 4),
+    ("multi:softprob", 3),
+    ("multi:softprob", 11),
+    ("count:poisson", 1),
+]
+# Written by record_xgboost.py.
+RECORDED = Path(__file__).parent / "data" / "xgboost_rounds.npz"
+ROUNDS = {
+    f"{objective.split(':')[1]}-{k}-{penalised=}-{weighted=}": (objective, k, penalised, weighted)
+    for (objective, k), penalised, weighted in product(CASES, [False, True], [False, True])
+}
 
 
 def problem(objective, n_outputs, p=40):
@@ -52,37 +64,33 @@ def assert_optimal(model, x, y, alpha, reg_lambda=0.0, weights=None, base_margin
     assert (np.diff(model.loss) <= 1e-12).all()
 
 
-@pytest.mark.filterwarnings("ignore:.*gblinear:UserWarning")
-@pytest.mark.parametrize(("objective", "n_outputs"), CASES)
-@pytest.mark.parametrize("penalties", [{}, {"alpha": 0.004, "reg_lambda": 0.02}])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_fixed_rounds_are_xgboosts(layout, objective, n_outputs, penalties, weighted):
+def rounds_problem(objective, n_outputs, penalised, weighted):
     random = np.random.default_rng(0)
     x, y = problem(objective, n_outputs)
     x[:, 5] *= 1e-5
     weights = random.uniform(0, 3, 300) if weighted else None
     margins = weighted * random.normal(size=(300, n_outputs)) / 5
-    options = {"objective": objective, "eta": 0.4, **penalties}
-    params = {"booster": "gblinear", "updater": "coord_descent", "nthread": 1, **options}
-    if objective == "multi:softprob":
-        params["num_class"] = n_outputs
-    data = xgboost.DMatrix(sparse.csr_matrix(x), y, weight=weights, base_margin=margins)
-    booster = xgboost.train(params, data, 12)
-    words = booster.get_dump()[0].split()
-    table = np.array([word for word in words if word[-1] != ":"], float).reshape(-1, n_outputs)
+    penalties = {"alpha": 0.004, "reg_lambda": 0.02} if penalised else {}
+    return x, y, weights, margins, {"objective": objective, "eta": 0.4, **penalties}
 
+
+@pytest.mark.parametrize("name", ROUNDS)
+def test_fixed_rounds_are_xgboosts(layout, name):
+    x, y, weights, margins, options = rounds_problem(*ROUNDS[name])
     model = mb.gblinear(
         layout(x), y, num_round=12, sample_weight=weights, base_margin=margins, **options
     )
-    assert_allclose(np.vstack([model.bias, model.weights]), table, rtol=0, atol=1e-5)
-    assert_allclose(model.predict(layout(x), base_margin=margins), booster.predict(data), atol=1e-4)
+    table = np.vstack([model.bias, model.weights])
+    predictions = model.predict(layout(x), base_margin=margins)
+    with np.load(RECORDED) as recorded:
+        assert_allclose(table, recorded[f"{name} weights"], rtol=0, atol=1e-5)
+        assert_allclose(predictions[::10], recorded[f"{name} predictions"], atol=1e-4)
     assert len(model.loss) == 12
 
 
 @pytest.mark.parametrize("n_outputs", [1, 11])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_several_tiles_of_cells(n_outputs, dtype):
-    """Weights enter late and fade, so that batches of columns are undone at all places."""
+def test_fixed_rounds_in_which_weights_enter_late_and_fade(n_outputs, dtype):
     x, y = factor_data(1, n=9000, p=150, k=n_outputs)
     x[:, 1::2] *= np.random.default_rng(0).random((9000, 75)) < 0.1
     x[:5000, 3] = x[4000:, 5] = x[:, 7] = 0
@@ -100,19 +108,18 @@ def test_several_tiles_of_cells(n_outputs, dtype):
     assert_optimal(mb.gblinear(given, y, alpha=0.05), x, y, 0.05)
 
 
-@pytest.mark.parametrize("n_groups", [2, 11, 150])
-def test_the_classifier_is_a_softmax_at_its_optimum(n_groups, monkeypatch):
-    monkeypatch.setattr("markerboost._solvers.linear.softmax._TOLERANCE", 1e-6)
-    monkeypatch.setattr("markerboost._solvers.linear.softmax._SERIAL", 0)
+@pytest.mark.parametrize("n_groups", [2, 11, 40])
+def test_the_classifier_is_a_softmax_at_its_optimum(n_groups):
     x, signal = factor_data(0, n=3000, p=120, k=n_groups)
     x[:, 20], x[:, 21], x[:, 22] = 0, 0.3, x[:, 22] + 1e5
     labels = np.r_[:n_groups, signal[n_groups:].argmax(axis=1)]
     (weights, bias), threaded = (
-        fit_softmax(Matrix.whole(in_memory(x), n_jobs), labels, n_groups, 3000) for n_jobs in (1, 3)
+        fit_softmax(Matrix.whole(in_memory(x), n_jobs), labels, n_groups, 3000, tol=1e-6)
+        for n_jobs in (1, 3)
     )
     assert_array_equal(threaded[0], weights)
     assert not weights[20:22].any()
-    assert (weights != 0).sum(axis=0).tolist() == [109 if n_groups == 150 else 118] * n_groups
+    assert (weights != 0).sum(axis=0).tolist() == [118] * n_groups
 
     shares = np.bincount(labels)[labels, None] ** -0.5
     residuals = special.softmax(x @ weights + bias, axis=1) - np.eye(n_groups)[labels]
@@ -122,14 +129,16 @@ def test_the_classifier_is_a_softmax_at_its_optimum(n_groups, monkeypatch):
     assert np.abs(residuals.sum(axis=0)).max() < 1e-5
 
 
-def test_odds_are_exponentials():
-    random = np.random.default_rng(0)
-    margins = -np.geomspace(1e-20, 708, 9999).reshape(-1, 11) * random.uniform(0.9, 1, 11)
-    margins[0, :4] = 0.0, -np.inf, -1e300, np.nan
-    odds = margins.copy()
-    to_odds(odds)
-    assert_allclose(odds, np.exp(margins), rtol=1e-15)
-    assert odds[0, :3].tolist() == [1, 0, 0]
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+def test_ridge_softmax_is_scikit_learns(container):
+    x, labels = problem("multi:softprob", 4)
+    labels = labels.astype(int)
+    cell_weights = np.random.default_rng(0).uniform(0, 3, 300)
+    weights, bias = ridge_softmax(container(x), labels, cell_weights, 0.01, tol=1e-7)
+    theirs = LogisticRegression(alpha=0.01 * cell_weights.sum(), tol=1e-10, max_iter=10**4)
+    theirs.fit(x, labels, cell_weights)
+    assert_allclose(weights, theirs.coef_.T, atol=1e-4)
+    assert_allclose(special.softmax(x @ weights + bias, axis=1), theirs.predict_proba(x), atol=1e-4)
 
 
 def test_divergence_is_an_error():
@@ -150,24 +159,36 @@ def test_optimum(layout, objective, n_outputs, reg_lambda):
     weights = random.integers(0, 3, 300).astype(float)
     margins = random.normal(size=(300, n_outputs)) / 5
     model = mb.gblinear(
-        layout(x), y, objective=objective, alpha=0.01, reg_lambda=reg_lambda,
-        sample_weight=weights, base_margin=margins,
-    )  # fmt: skip
+        layout(x),
+        y,
+        objective=objective,
+        alpha=0.01,
+        reg_lambda=reg_lambda,
+        sample_weight=weights,
+        base_margin=margins,
+    )
     assert_optimal(model, x, y, 0.01, reg_lambda, weights, margins)
     assert not model.weights[20:22].any()
     assert (model.weights != 0).mean() < 0.3
 
 
 @pytest.mark.parametrize(("objective", "n_outputs"), CASES)
-def test_order_of_genes_and_threads(objective, n_outputs, monkeypatch):
-    monkeypatch.setattr("markerboost._solvers.linear.layout._SERIAL", 0)
+def test_order_of_genes(objective, n_outputs):
     x, y = problem(objective, n_outputs, p=300)
     options = {"objective": objective, "alpha": 0.01, "reg_lambda": 0.001}
     order = np.random.default_rng(0).permutation(300)
-    model, shuffled = mb.gblinear(x, y, n_jobs=1, **options), mb.gblinear(x[:, order], y, **options)
+    model, shuffled = mb.gblinear(x, y, **options), mb.gblinear(x[:, order], y, **options)
     assert_array_equal(shuffled.weights != 0, model.weights[order] != 0)
     assert_allclose(shuffled.weights, model.weights[order], atol=1e-3)
-    assert_array_equal(mb.gblinear(x, y, n_jobs=3, **options).weights, model.weights)
+
+
+@pytest.mark.parametrize("num_round", [None, 3])
+def test_threads_change_nothing(num_round):
+    x, signal = factor_data(0, n=10_000, p=60, k=11)
+    options = {"objective": "multi:softprob", "alpha": 0.01, "num_round": num_round, "eta": 0.1}
+    one, three = (mb.gblinear(x, signal.argmax(axis=1), n_jobs=n, **options) for n in (1, 3))
+    assert one.weights.any()
+    assert_array_equal(three.weights, one.weights)
 
 
 def test_elastic_net():
@@ -185,14 +206,10 @@ def test_elastic_net():
 @pytest.mark.parametrize(
     ("objective", "n_outputs"), [("binary:logistic", 1), ("multi:softprob", 4)]
 )
-@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 def test_elastic_net_logistic_regression(objective, n_outputs):
     x, y = problem(objective, n_outputs)
     model = mb.gblinear(x, y, objective=objective, alpha=0.005, reg_lambda=0.005)
-    theirs = LogisticRegression(solver="saga", l1_ratio=0.5, C=1 / 3, tol=1e-9, max_iter=10**5)
-    # Before scikit-learn 1.8, l1_ratio alone is ignored.
-    if getattr(theirs, "penalty", None) == "l2":
-        theirs.set_params(penalty="elasticnet")
+    theirs = LogisticRegression(solver="saga", l1_ratio=0.5, alpha=3, tol=1e-9, max_iter=10**5)
     theirs.set_params(random_state=0).fit(x, y)
     assert_array_equal(model.weights != 0, theirs.coef_.T != 0)
     assert_allclose(model.weights, theirs.coef_.T, atol=2e-4)
@@ -200,20 +217,22 @@ def test_elastic_net_logistic_regression(objective, n_outputs):
 
 
 @pytest.mark.parametrize("alpha", [0, 0.02])
-def test_least_squares_on_few_features(layout, alpha):
-    """Cells are condensed unless they have weights."""
+def test_least_squares_on_awkward_features(layout, alpha):
     x, y = factor_data(0, n=2000, p=30)
     x[:, 20], x[:, 21], x[:, 22], x[:, 23] = 0, 0.3, x[:, 1] - x[:, 2], x[:, 3] + 1e6
     y[:, 1], y[:, 2] = x[:, 5] + 1e4, 2.5
     margins = np.random.default_rng(0).normal(size=y.shape) * [1, 0, 0]
     options = {"alpha": alpha, "reg_lambda": 0.01, "base_margin": margins, "tol": 1e-6}
     model = mb.gblinear(layout(x), y, **options)
-    plain = mb.gblinear(x, y, sample_weight=np.r_[1 + 1e-12, np.ones(1999)], **options)
+    total = alpha + 0.01
+    theirs = Ridge(2000 * 0.01)
+    if alpha:
+        theirs = ElasticNet(total, l1_ratio=alpha / total, tol=1e-12, max_iter=10**5)
+    theirs.fit(x, y - margins)
     assert model.converged
     assert not model.weights[20:22].any()
-    assert_allclose(model.weights, plain.weights, atol=1e-5)
-    assert_allclose(model.predict(x), plain.predict(x), atol=1e-5)
-    assert model.loss[-1] == pytest.approx(plain.loss[-1])
+    assert_allclose(model.weights, theirs.coef_.T, atol=1e-5)
+    assert_allclose(model.predict(x), theirs.predict(x), atol=1e-5)
     assert_allclose(mb.gblinear(layout(x * 0), y).bias, y.mean(axis=0))
 
 
@@ -286,14 +305,18 @@ def test_it_says_when_it_falls_short():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"objective": "reg:linear"}, "objective"), ({"alpha": -1}, "alpha"), ({"eta": 0}, "eta"),
-        ({"num_round": 0}, "num_round"), ({"objective": "binary:logistic"}, "between 0 and 1"),
-        ({"objective": "count:poisson"}, "between 0"), ({"objective": "multi:softprob"}, "classes"),
+        ({"objective": "reg:linear"}, "objective"),
+        ({"alpha": -1}, "alpha"),
+        ({"eta": 0}, "eta"),
+        ({"num_round": 0}, "num_round"),
+        ({"objective": "binary:logistic"}, "between 0 and 1"),
+        ({"objective": "count:poisson"}, "between 0"),
+        ({"objective": "multi:softprob"}, "classes"),
         ({"sample_weight": np.zeros(300)}, "sample_weight"),
         ({"base_margin": [1, 2]}, "base_margin"),
         ({"X": np.full((300, 2), np.nan)}, "NaN"),
     ],
-)  # fmt: skip
+)
 def test_bad_arguments(options, message):
     x, y = problem("reg:squarederror", 1)
     with pytest.raises(ValueError, match=message):

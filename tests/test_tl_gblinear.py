@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from helpers import reasons
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -53,14 +54,38 @@ def test_n_genes(pbmc, options, size):
     assert mb.get.summary_df(pbmc)["n_genes"].tolist() == [size] * 10
 
 
-@pytest.mark.parametrize("options", [{"n_genes": 25}, {"alpha": 0.003}, {"alpha": "cv"}])
-def test_a_pool_finds_what_all_candidates_would(pbmc, options, monkeypatch):
-    options = {"use_raw": True, "copy": True, **PLAIN, **options}
-    every = mb.tl.gblinear(pbmc, "bulk_labels", **options).varm["markerboost"]
-    monkeypatch.setattr("markerboost._solvers.linear.pool._FEW_VALUES", 0)
-    pooled = mb.tl.gblinear(pbmc, "bulk_labels", **options).varm["markerboost"]
-    assert_array_equal(pooled != 0, every != 0)
-    assert_allclose(pooled, every, atol=1e-3)
+def test_groups_that_some_donors_lack():
+    """The weights of those donors have no finite optimum, which must not disturb the genes'."""
+    adata = mb.datasets.simulate(1500, 300, 8)
+    codes = adata.obs["cell_type"].cat.codes.to_numpy()
+    donors = np.arange(1500) % 8
+    adata.obs["donor"] = pd.Categorical(np.where(codes < 2, donors % 2 + codes, donors))
+    mb.tl.gblinear(adata, "cell_type", covariates="donor", n_genes=5, **PLAIN)
+    assert mb.get.summary_df(adata)["n_genes"].tolist() == [5] * 8
+
+
+def test_genes_outside_the_first_working_set_are_found():
+    """Too many values to hold, and a gene that helps only by cancelling the noise of a marker."""
+    random = np.random.default_rng(0)
+    y = np.arange(3000) % 3
+    x = random.normal(5, 1, (3000, 600))
+    x[:, 10:160] += 0.15 * np.tile(np.eye(3)[y], 50)
+    x[:, :3] = 3 * np.eye(3)[y] + x[:, 3:6] + 0.5 * x[:, :3]
+    adata = AnnData(x, obs=pd.DataFrame({"type": pd.Categorical(y)}, np.arange(3000).astype(str)))
+    mb.tl.gblinear(adata, "type", alpha=0.005, normalize=False, **PLAIN)
+    model = mb.gblinear(x, y, objective="multi:softprob", alpha=0.005, reg_lambda=0.001)
+    assert (model.weights[3:6].diagonal() < 0).all()
+    assert_array_equal(adata.varm["markerboost"] != 0, model.weights != 0)
+    assert_allclose(adata.varm["markerboost"], model.weights, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-45, 1e45])
+def test_values_beyond_single_precision(adata, scale):
+    options = {"n_genes": 3, "reg_lambda": 0, "normalize": False, "copy": True}
+    expected = mb.tl.gblinear(adata, "cell_type", **options).varm["markerboost"]
+    adata.X = adata.X.astype(float) * scale
+    found = mb.tl.gblinear(adata, "cell_type", **options).varm["markerboost"]
+    assert_array_equal(found != 0, expected != 0)
 
 
 def test_alpha_too_large(adata):

@@ -11,7 +11,8 @@ from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix.threads import serial_blas
 from .._solvers.linear.descent import warn_unconverged
 from .._solvers.linear.objectives import OBJECTIVES
-from .._solvers.linear.optimum import optimum, published_rounds
+from .._solvers.linear.optimum import optimum
+from .._solvers.linear.rounds import Rule, fixed_rounds
 from .._types import Floats
 
 
@@ -122,9 +123,13 @@ def gblinear(
     converged = None
     if num_round is not None:
         num_round = options.whole_number("num_round", num_round, least=1)
-        fit = published_rounds(matrix, loss, alpha, reg_lambda, num_round, eta, total_weight)
+        # XGBoost's floor on the curvature is for weights that do not sum to 1.
+        rule = Rule(alpha, reg_lambda, eta, least_curvature=1e-5 / total_weight)
+        fit = fixed_rounds(matrix, loss, rule, num_round)
     else:
-        fit = optimum(matrix, loss, alpha, reg_lambda, tol, max_rounds)
+        fit = optimum(
+            matrix, loss, alpha=alpha, reg_lambda=reg_lambda, tol=tol, max_rounds=max_rounds
+        )
         converged = fit.violation <= 1
         if not converged:
             warn_unconverged(

@@ -14,7 +14,6 @@ from .._matrix.lanes import LANES, fma, get, put
 from .._types import Array, Bools, Floats, Ints
 from .groups import variance_floor
 from .linear.softmax import softmax_weights, thinned_design
-from .odds import to_odds
 from .sample import Sample
 
 _CELLS, _FEWEST_PER_GROUP = 30_000, 100
@@ -108,7 +107,7 @@ def classify(
         odds, codes = np.empty((len(block.starts), len(bias))), np.empty(len(block.starts), int)
         bars, lanes = np.empty(len(codes)), np.empty((len(runs), LANES))
         _judge(block, *row_buffers(block), lanes, runs, by_group, limits, sure, odds, codes, bars)
-        to_odds(odds)
+        np.exp(odds, out=odds)
         _normalise(odds, codes, bars)
         return odds, codes
 

@@ -1,7 +1,7 @@
 """Penalised generalised linear models by coordinate descent.
 
-`objectives` defines the losses, `sweep` one round of updates on the parameters of a `layout`, and
-`descent` how rounds follow each other. `optimum`, and `path` with its `pool`, decide which genes
-the rounds run over; `condense` spares least squares most of its cells. The classifier in `softmax`
-has no L1 penalty, and takes the steps of `lbfgs`.
+`objectives` defines the losses. `descent` minimises one over the parameters of a `working_set`,
+by the compiled loops of `kernels`. It has two callers: `optimum` for one penalty, and `path` for
+the falling penalties of a signature. `rounds` runs XGBoost's fixed rounds instead, and `softmax`
+fits the classifier, which has no L1 penalty.
 """

@@ -1,4 +1,4 @@
-"""Rounds of coordinate descent over features held in memory."""
+"""The optimiser: proximal Newton rounds by coordinate descent, with Anderson acceleration."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,14 +9,13 @@ import numpy as np
 
 from ..._matrix.threads import progress
 from ..._types import Bools, Floats
-from .layout import Layout
+from .kernels import fill_gradient, fill_margins, sweep
 from .objectives import Loss
-from .sweep import Rule, fill_margins, fill_slopes, published_sweep, sweep
+from .working_set import NEAR, WorkingSet, pulls
 
 # The extrapolation looks back on this many rounds, or as many as hold this many parameters.
-_MEMORY, _MEMORY_VALUES = 20, 2**23
-# The share of its penalty from which the gradient of a weight at zero is followed in every round.
-_WATCHED = 0.8
+_MEMORY = 20
+_MEMORY_VALUES = 2**23
 _HALVINGS = 40
 
 
@@ -33,191 +32,157 @@ def warn_unconverged(detail: str) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-def _charge(weights: Floats, l1: Floats | float, l2: Floats | float) -> float:
-    """The elastic net's penalty."""
+def elastic_net(weights: Floats, l1: Floats | float, l2: Floats | float) -> float:
     sizes = np.abs(weights)
-    return float(sizes @ (l1 + 0.5 * l2 * sizes))
+    return float((sizes * (l1 + 0.5 * l2 * sizes)).sum())
 
 
 class Penalty(NamedTuple):
-    """Per parameter of a `Descent`. An infinite `l1` holds a weight at zero."""
+    """Per parameter. An infinite `l1` holds a weight at zero."""
 
     l1: Floats
     l2: Floats
     signs: Floats  # that a weight may have; 0 for both
 
     def value(self, weights: Floats) -> float:
-        used = np.flatnonzero(weights != 0)
-        return _charge(weights[used], self.l1[used], self.l2[used])
+        used = weights != 0
+        return elastic_net(weights[used], self.l1[used], self.l2[used])
 
-    def pulls(self, slopes: Floats) -> Floats:
-        """How hard the loss pulls on a weight at zero, in a direction that it may take."""
-        return np.where(self.signs * slopes > 0, 0.0, np.abs(slopes))
-
-    def violations(self, weights: Floats, slopes: Floats) -> Floats:
+    def violations(self, weights: Floats, gradient: Floats) -> Floats:
         """How far each parameter is from its optimality condition."""
-        misses, used = np.maximum(self.pulls(slopes) - self.l1, 0.0), weights != 0
-        own = weights[used]
-        misses[used] = np.abs(slopes[used] + self.l2[used] * own + self.l1[used] * np.sign(own))
-        return misses
+        at_zero = np.maximum(pulls(gradient, self.signs) - self.l1, 0.0)
+        elsewhere = np.abs(gradient + self.l2 * weights + np.copysign(self.l1, weights))
+        return np.where(weights == 0, at_zero, elsewhere)
 
 
 class Descent:
-    """A model with the parameters of a `Layout`.
+    """Minimises a penalised loss over the parameters of a working set.
 
     Attributes
     ----------
-    value, gradient
-        At the point last evaluated: the penalised loss, and its gradient in the margins.
-    slopes
-        After `minimise`: the gradient of the loss in each parameter.
+    value, g, gradient
+        After `minimise`: the penalised loss, and the gradient of the loss in the margins (outputs
+        × cells) and in the parameters.
     history
         The penalised loss after each round.
     """
 
-    def __init__(self, loss: Loss, layout: Layout) -> None:
-        self.loss, self.layout = loss, layout
-        self._margins, self.gradient, self._curvature = (np.empty(loss.y.shape) for _ in range(3))
-        self.slopes = np.zeros(len(layout.real))
+    def __init__(self, loss: Loss, working_set: WorkingSet) -> None:
+        self._loss = loss
+        self._set = working_set
+        self.g = np.empty(loss.y.shape)
+        # The Hessian only sets the length of steps, so it needs few digits.
+        self._h = np.empty(loss.y.shape, np.float32)
+        self.gradient = np.zeros(len(working_set.outputs))
         self.history: list[float] = []
 
-    def penalty(
-        self, l1: Floats | float, l2: Floats | float, signs: Floats | float = 0.0
-    ) -> Penalty:
-        """From values for the weights; biases are left free."""
-        weight = self.layout.is_weight
-        return Penalty(np.where(self.layout.real, l1 * weight, np.inf), l2 * weight, signs * weight)
-
-    def run_published(self, rule: Rule, n_rounds: int) -> Floats:
-        """The rounds as XGBoost runs them, from zero."""
-        layout, derivatives = self.layout, [self.gradient, self._curvature]
-        weights, busy = np.zeros(len(layout.real)), np.zeros(len(layout.real), bool)
-        start = self._evaluate(weights, 0.0, published=True)
-        for _ in progress(range(n_rounds), n_rounds, "Rounds"):
-            layout.apply(published_sweep, layout.real, derivatives, [weights, busy], rule)
-            charge = _charge(weights[(weights != 0) & layout.is_weight], rule.l1, rule.l2)
-            self.history.append(self._evaluate(weights, charge, published=True))
-            if not np.isfinite(self.history[-1]):
-                break
-        # The loss may wobble, but not give up a tenth of what it had gained.
-        best, last = np.nanmin([start, *self.history]), self.history[-1]
-        if not last - best <= 0.1 * (start - best) + 1e-9 * start:
-            raise DivergenceError(
-                f"The rounds diverged: the loss started at {start:.4g}, was at best {best:.4g}, "
-                f"and is {last:.4g} after round {len(self.history)}. Lower eta, or use "
-                "num_round=None, which converges."
-            )
-        return weights
-
     def minimise(
-        self, weights: Floats, penalty: Penalty, tolerances: Floats, means: Floats, spreads: Floats,
-        max_rounds: int,
-    ) -> tuple[Floats, bool]:  # fmt: skip
+        self, weights: Floats, penalty: Penalty, tolerances: Floats, max_rounds: int
+    ) -> tuple[Floats, bool]:
         """Run rounds until no violation is above its tolerance, and say whether that was reached.
 
-        A round is a Newton step for each output alone, and the loss never rises. `means` and
-        `spreads` of the features put the parameters on one scale.
+        A round is a Newton step for each output alone, and the loss never rises.
         """
-        real, exclusive = self.layout.real, self.loss.objective.exclusive
-        # Where the outputs are coupled, a more exact step for each alone gains little.
-        n_sweeps = 1 if exclusive else 2
-        mixer = _Mixer(self.layout, penalty, means, spreads, exclusive)
-        watched = (weights != 0) | (penalty.pulls(self.slopes) >= _WATCHED * penalty.l1)
-        value = self._evaluate(weights, penalty.value(weights))
+        anderson = Anderson(self._set, penalty, self._loss.objective.exclusive)
+        # The gradient of weights that are far from entering is looked at only at the end.
+        watched = (weights != 0) | self._near(penalty)
+        value = self._evaluate(weights, penalty)
         for done in progress(count(), None, "Rounds"):
-            misses = self._violations(weights, penalty, watched)
-            if (misses <= tolerances)[watched].all():
-                misses = self._violations(weights, penalty, real & ~watched)
-                if (misses <= tolerances)[real].all():
+            violations = self._violations(weights, penalty, watched)
+            if (violations <= tolerances)[watched].all():
+                violations = self._violations(weights, penalty, ~watched)
+                if (violations <= tolerances).all():
                     return weights, True
-                watched |= penalty.pulls(self.slopes) >= _WATCHED * penalty.l1
+                watched |= self._near(penalty)
             if done >= max_rounds:
                 break
-            moving = (weights != 0) | (misses > 0)
-            goal = self._round(weights, moving, penalty, n_sweeps)
+            goal = self._round(weights, penalty, (weights != 0) | (violations > 0))
             watched |= goal != 0
-            for trial in mixer.trials(weights, goal):
-                if self._evaluate(trial, penalty.value(trial)) <= value * (1 + 1e-14):
+            for trial in anderson.trials(weights, goal):
+                if self._evaluate(trial, penalty) <= value * (1 + 1e-14):
                     break
             else:
-                self._evaluate(weights, penalty.value(weights))
+                self._evaluate(weights, penalty)
                 break
-            weights, value = trial, self.value
+            weights = trial
+            value = self.value
             self.history.append(value)
-        self._violations(weights, penalty, real)
+        self._violations(weights, penalty, np.ones_like(watched))
         return weights, False
 
-    def _violations(self, weights: Floats, penalty: Penalty, among: Bools) -> Floats:
-        """After bringing the slopes of some parameters up to date."""
-        if among.any():
-            self.layout.apply(fill_slopes, among, [self.gradient], [among, self.slopes])
-        return penalty.violations(weights, self.slopes)
+    def _near(self, penalty: Penalty) -> Bools:
+        return pulls(self.gradient, penalty.signs) >= NEAR * penalty.l1
 
-    def _evaluate(self, weights: Floats, charge: float, published: bool = False) -> float:
-        """The loss plus `charge`. Leaves the derivatives at `weights` for the next round."""
-        self.layout.apply(fill_margins, weights != 0, [self._margins], [weights], fills=True)
-        derivatives = self.gradient, self._curvature
-        value = self.loss.differentiate(self._margins, *derivatives, published, self.layout.n_jobs)
-        self.value = value + charge
+    def _violations(self, weights: Floats, penalty: Penalty, among: Bools) -> Floats:
+        """After bringing the gradient of some parameters up to date."""
+        self._set.run(fill_gradient, self.g, among, self.gradient)
+        return penalty.violations(weights, self.gradient)
+
+    def _evaluate(self, weights: Floats, penalty: Penalty) -> float:
+        """The penalised loss. Leaves the derivatives at `weights` for the next round."""
+        margins = self.g  # in turn, since arrays over outputs and cells are the largest here
+        self._set.run(fill_margins, weights, margins)
+        hessian = self._loss.objective.safe_hessian
+        loss = self._loss.differentiate(margins, (self.g, self._h), hessian, self._set.n_jobs)
+        self.value = loss + penalty.value(weights)
         return self.value
 
-    def _round(self, weights: Floats, moving: Bools, penalty: Penalty, n_sweeps: int) -> Floats:
-        """The gradient is used up."""
-        weights, derivatives = weights.copy(), [self.gradient, self._curvature]
-        self.layout.apply(sweep, moving, derivatives, [weights, moving, *penalty], n_sweeps)
-        return weights
+    def _round(self, weights: Floats, penalty: Penalty, moving: Bools) -> Floats:
+        """The weights after a Newton step. It uses up the derivatives."""
+        goal = weights.copy()
+        self._set.run(sweep, (self.g, self._h), tuple(penalty), moving, goal)
+        # Where the outputs are coupled, a more exact step for each alone gains little.
+        if not self._loss.objective.exclusive:
+            self._set.run(sweep, (self.g, self._h), tuple(penalty), goal != 0, goal)
+        return goal
 
 
-class _Mixer:
-    """Anderson's extrapolation from the last rounds.
+class Anderson:
+    """Extrapolates from the last rounds, which zigzag where softmax couples the outputs."""
 
-    Softmax couples the outputs, so that rounds for each output alone would zigzag.
-    """
-
-    def __init__(
-        self, layout: Layout, penalty: Penalty, means: Floats, spreads: Floats, exclusive: bool
-    ) -> None:
-        features, self._outputs = layout.features, layout.outputs
-        self._means, self._scale = (
-            np.append(means, 0.0)[features],
-            np.append(spreads, 1.0)[features],
-        )
-        self._biases = np.flatnonzero((features < 0) & layout.real)
+    def __init__(self, working_set: WorkingSet, penalty: Penalty, exclusive: bool) -> None:
+        self._set = working_set
         self._kinked = (penalty.l1 > 0) | (penalty.signs != 0)
         # Softmax cannot see a shift common to all classes. Where nothing bars it, a feature's
         # weights are best centred, which single steps would take long to find.
-        free = np.flatnonzero(layout.real & ~self._kinked & exclusive)
-        owners = features[free] + 1
-        everywhere = np.bincount(owners)[owners] == len(self._biases)
-        self._free, self._owners = free[everywhere], owners[everywhere]
-        memory = min(_MEMORY, 3 + _MEMORY_VALUES // len(features))
-        # How the step and the goal changed from round to round, in rings; the first one's Gram.
-        self._steps, self._goals = np.empty((2, memory, len(features)))
-        self._gram, self._n_changes = np.empty((memory, memory)), 0
+        smooth = np.flatnonzero(~self._kinked & exclusive)
+        features = working_set.layout[1][smooth]
+        in_all = np.bincount(features)[features] == len(working_set.biases)
+        self._centred = smooth[in_all].reshape(len(working_set.biases), -1)
+
+        n_parameters = len(penalty.l1)
+        memory = min(_MEMORY, 3 + _MEMORY_VALUES // n_parameters)
+        # How the step and the goal changed from round to round, in rings, and the former's Gram.
+        self._step_changes = np.empty((memory, n_parameters))
+        self._goal_changes = np.empty((memory, n_parameters))
+        self._gram = np.empty((memory, memory))
+        self._n_changes = 0
         self._last: tuple[Floats, Floats] | None = None
 
     def trials(self, weights: Floats, goal: Floats) -> Iterator[Floats]:
         """Ever more cautious points to go to, after a round that led from `weights` to `goal`."""
-        free, owners, biases = self._free, self._owners, self._biases
-        goal[free] -= np.bincount(owners, goal[free])[owners] / len(biases)
+        goal[self._centred] -= goal[self._centred].mean(axis=0)
+        # Steps are compared as if the features were standardised.
         step = goal - weights
-        step[biases] += self._bias_change(step)
-        step *= self._scale
-        last, self._last = self._last, (step, goal)
+        step[self._set.biases] += self._mean_margins(step)
+        step *= self._set.spreads
+        last = self._last
+        self._last = step, goal
         if last is not None:
             trial = self._extrapolate(step, goal, *last)
-            crossed = trial * (self._kinked & (trial * goal <= 0))
-            trial -= crossed
-            trial[biases] += self._bias_change(crossed)
+            # A weight stops at zero, and the bias makes up for that.
+            overshoot = trial * (self._kinked & (trial * goal <= 0))
+            trial -= overshoot
+            trial[self._set.biases] += self._mean_margins(overshoot)
             yield trial
             self._n_changes = 0
         yield goal
         for halvings in range(1, _HALVINGS):
             yield weights + 0.5**halvings * (goal - weights)
 
-    def _bias_change(self, step: Floats) -> Floats:
-        """What a step of the weights adds to each output's mean margin."""
-        return np.bincount(self._outputs, step * self._means).astype(np.float64)
+    def _mean_margins(self, weights: Floats) -> Floats:
+        """What the weights add to each output's mean margin."""
+        return np.bincount(self._set.outputs, weights * self._set.means).astype(np.float64)
 
     def _extrapolate(
         self, step: Floats, goal: Floats, last_step: Floats, last_goal: Floats
@@ -225,9 +190,11 @@ class _Mixer:
         """The mix of the last rounds' goals at which the mix of their steps is shortest."""
         new = self._n_changes % len(self._gram)
         self._n_changes += 1
-        self._steps[new], self._goals[new] = step - last_step, goal - last_goal
+        self._step_changes[new] = step - last_step
+        self._goal_changes[new] = goal - last_goal
         n = min(self._n_changes, len(self._gram))
-        steps, gram = self._steps[:n], self._gram[:n, :n]
-        gram[new] = gram[:, new] = steps @ steps[new]
+        changes = self._step_changes[:n]
+        gram = self._gram[:n, :n]
+        gram[new] = gram[:, new] = changes @ changes[new]
         gram[new, new] = gram[new, new] * (1 + 1e-10) + 1e-300
-        return goal - np.linalg.solve(gram, steps @ step) @ self._goals[:n]
+        return goal - np.linalg.solve(gram, changes @ step) @ self._goal_changes[:n]

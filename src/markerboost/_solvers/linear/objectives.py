@@ -4,17 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import xlogy
 
 from ..._matrix.threads import map_threads
 from ..._types import Array, Floats
-from ..odds import to_odds
 
-# Values worked on at once, so that the temporaries stay in cache.
-_VALUES_PER_TASK = 2**15
-# Below this many values, starting threads costs more than they save.
-_SERIAL = 2**19
+# Margins worked on at once, so that the temporaries stay in cache.
+_MARGINS_PER_TASK = 2**16
 
 
 class Objective(NamedTuple):
@@ -22,9 +18,9 @@ class Objective(NamedTuple):
 
     #: `(margins, y) -> (mean, loss)`. The losses of a cell's outputs may come summed.
     evaluate: Callable[[Floats, Array], tuple[Floats, Floats]]
-    #: The second derivative, as the coefficients of 1, `mean` and `mean²`.
-    variance: tuple[float, float, float]
-    #: The published Hessian, as a multiple of `variance`.
+    #: The second derivative, from the mean.
+    variance: Callable[[Floats], Floats]
+    #: XGBoost's Hessian, as a multiple of `variance`.
     damping: float
     #: The range of `y`.
     bounds: tuple[float, float]
@@ -34,39 +30,43 @@ class Objective(NamedTuple):
     def mean(self, margins: Floats) -> Floats:
         return self.evaluate(margins, np.zeros(margins.shape, bool))[0]
 
+    def safe_hessian(self, mean: Floats, residuals: Floats) -> Floats:
+        """The variance, but large enough to keep each cell's Newton step in the margin within 4.
+
+        Far from its label a cell's variance vanishes, unless `y` has no bounds.
+        """
+        if np.isinf(self.bounds[0]):
+            return self.variance(mean)
+        # The floor keeps it from rounding to zero where a covariate rules a class out.
+        return np.maximum(self.variance(mean), 0.25 * np.abs(residuals) + 1e-25)
+
+    def xgboost_hessian(self, mean: Floats, residuals: Floats) -> Floats:
+        return np.maximum(self.damping * self.variance(mean), 1e-16)
+
+
+def softmax(margins: Floats) -> tuple[Floats, Floats]:
+    """The probabilities, and each cell's log-sum-exp."""
+    highest = margins.max(axis=0)
+    odds = margins - highest
+    np.exp(odds, out=odds)
+    totals = odds.sum(axis=0)
+    odds *= 1 / totals
+    return odds, highest + np.log(totals)
+
 
 def _squared(margins: Floats, y: Array) -> tuple[Floats, Floats]:
     return margins, 0.5 * (margins - y) ** 2
 
 
 def _logistic(margins: Floats, y: Array) -> tuple[Floats, Floats]:
-    small = -np.abs(margins, order="C")
-    to_odds(small)
-    loss = np.log1p(small) + np.maximum(margins, 0) - y * margins
-    return np.maximum(small, margins > 0) / (1 + small), loss
+    odds = np.exp(-np.abs(margins))  # of the less likely outcome, which cannot overflow
+    loss = np.log1p(odds) + np.maximum(margins, 0) - y * margins
+    return np.maximum(odds, margins > 0) / (1 + odds), loss
 
 
-def _softmax(margins: Floats, y: Array) -> tuple[Floats, Floats]:
-    mean = np.array(margins, order="C")
-    own = _lower(mean, np.ascontiguousarray(y))
-    to_odds(mean)
-    totals = mean.sum(axis=0)
-    mean *= 1 / totals
-    return mean, np.log(totals) - own
-
-
-@njit(nogil=True, cache=True)
-def _lower(margins: Floats, y: Array) -> Floats:
-    """Make each cell's highest margin 0, and return the margin of its label."""
-    top, own = np.full(margins.shape[1], -np.inf), np.zeros(margins.shape[1])
-    for k in range(len(margins)):
-        for i in range(len(top)):
-            top[i] = max(top[i], margins[k, i])
-    for k in range(len(margins)):
-        for i in range(len(top)):
-            margins[k, i] -= top[i]
-            own[i] += margins[k, i] * y[k, i]
-    return own
+def _multinomial(margins: Floats, y: Array) -> tuple[Floats, Floats]:
+    mean, log_totals = softmax(margins)
+    return mean, log_totals - (margins * y).sum(axis=0)
 
 
 def _poisson(margins: Floats, y: Array) -> tuple[Floats, Floats]:
@@ -74,11 +74,15 @@ def _poisson(margins: Floats, y: Array) -> tuple[Floats, Floats]:
     return mean, mean - y * (margins + 1) + xlogy(y, y)
 
 
+def _bernoulli_variance(mean: Floats) -> Floats:
+    return mean * (1 - mean)
+
+
 OBJECTIVES = {
-    "reg:squarederror": Objective(_squared, (1.0, 0.0, 0.0), 1.0, (-np.inf, np.inf)),
-    "binary:logistic": Objective(_logistic, (0.0, 1.0, -1.0), 1.0, (0, 1)),
-    "multi:softprob": Objective(_softmax, (0.0, 1.0, -1.0), 2.0, (0, 1), exclusive=True),
-    "count:poisson": Objective(_poisson, (0.0, 1.0, 0.0), np.exp(0.7), (0, np.inf)),
+    "reg:squarederror": Objective(_squared, np.ones_like, 1.0, (-np.inf, np.inf)),
+    "binary:logistic": Objective(_logistic, _bernoulli_variance, 1.0, (0, 1)),
+    "multi:softprob": Objective(_multinomial, _bernoulli_variance, 2.0, (0, 1), exclusive=True),
+    "count:poisson": Objective(_poisson, lambda mean: mean, np.exp(0.7), (0, np.inf)),
 }
 
 
@@ -91,45 +95,35 @@ class Loss(NamedTuple):
     base_margin: Floats | None = None
 
     def differentiate(
-        self, margins: Floats, gradient: Floats, curvature: Floats, published: bool, n_jobs: int
+        self,
+        margins: Floats,
+        derivatives: tuple[Floats, Array],
+        hessian: Callable[[Floats, Floats], Floats],
+        n_jobs: int,
     ) -> float:
-        """Fill in the weighted derivatives, and return the mean loss."""
-        objective, weights = self.objective, self.weights
-        # Far from its label a cell's variance vanishes, and a Newton step would have no end.
-        # A curvature of a quarter of the slope keeps every cell's step in the margin within 4.
-        rule = 1.0, 0.0, 0.25 * float(np.isfinite(objective.bounds[0]))
-        if published:
-            rule = objective.damping, 1e-16, 0.0
+        """Fill in the weighted gradient and `hessian`, and return the mean loss.
 
-        def of_part(cells: slice) -> float:
-            own = margins[:, cells]
+        The gradient may take the place of the margins.
+        """
+        g, h = derivatives
+
+        # A trial step may overflow; its loss then rules it out.
+        @np.errstate(all="ignore")
+        def of_cells(cells: slice) -> float:
+            totals = margins[:, cells]
             if self.base_margin is not None:
-                own = own + self.base_margin[:, cells]
-            # A trial step may overflow; its loss then rules it out.
-            with np.errstate(all="ignore"):
-                mean, loss = objective.evaluate(own, self.y[:, cells])
-                _fill_derivatives(
-                    np.ascontiguousarray(mean), cells.start, self.y, weights, objective.variance,
-                    *rule, gradient, curvature,
-                )  # fmt: skip
-                return float((loss @ weights[cells]).sum())
+                totals = totals + self.base_margin[:, cells]
+            y = self.y[:, cells].astype(np.float64, copy=False)
+            weights = self.weights[cells]
+            mean, loss = self.objective.evaluate(totals, y)
+            residuals = mean - y
+            np.multiply(hessian(mean, residuals), weights, out=h[:, cells])
+            np.multiply(residuals, weights, out=g[:, cells])
+            return float((loss @ weights).sum())
 
-        n_outputs, n_cells = margins.shape
-        step = max(_VALUES_PER_TASK // n_outputs, 128)
-        parts = [slice(start, start + step) for start in range(0, n_cells, step)]
-        return sum(map_threads(of_part, parts, n_jobs if margins.size > _SERIAL else 1))
+        return sum(map_threads(of_cells, cell_slices(*margins.shape), n_jobs))
 
 
-@njit(nogil=True, cache=True)
-def _fill_derivatives(
-    means: Floats, first: int, y: Array, weights: Floats, variance: tuple[float, float, float],
-    damping: float, floor: float, slope_floor: float, gradient: Floats, curvature: Floats,
-) -> None:  # fmt: skip
-    """For the cells from `first` on, of which `means` has some."""
-    (constant, linear, square), weights = variance, weights[first:]
-    for k in range(len(means)):
-        own, labels, g, h = means[k], y[k][first:], gradient[k][first:], curvature[k][first:]
-        for i in range(len(own)):
-            slope, bend = own[i] - labels[i], constant + own[i] * (linear + square * own[i])
-            g[i] = weights[i] * slope
-            h[i] = weights[i] * max(damping * bend, floor + slope_floor * abs(slope))
+def cell_slices(n_outputs: int, n_cells: int) -> list[slice]:
+    step = max(_MARGINS_PER_TASK // n_outputs, 128)
+    return [slice(start, start + step) for start in range(0, n_cells, step)]

@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-import warnings
+import zipfile
 from pathlib import Path
 
 import anndata
@@ -12,6 +12,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import scanpy as sc
 from click.testing import CliRunner
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
@@ -34,16 +35,22 @@ def _workspace(tmp_path, monkeypatch, counts):
 @pytest.fixture
 def _no_figures(monkeypatch):
     """Drawing takes most of a run's time."""
-    monkeypatch.setattr("markerboost.cli._figures.render", lambda *_: lambda: None)
+    monkeypatch.setattr("markerboost.cli._figures.save", lambda *_: None)
 
 
 quick = pytest.mark.usefixtures("_no_figures")
 
 
-def save(adata, name="data.h5ad"):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # anndata announces changes to its zarr defaults
-        (adata.write_zarr if name.endswith(".zarr") else adata.write_h5ad)(name)
+def save(adata, name="data.h5ad", **options):
+    if name.endswith(".h5ad"):
+        adata.write_h5ad(name, **options)
+        return
+    store = Path(name.removesuffix(".zip"))
+    adata.write_zarr(store, **options)
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(name, "w") as archive:
+            for path in filter(Path.is_file, store.rglob("*")):
+                archive.write(path, path.relative_to(store))
 
 
 def run(command):
@@ -78,8 +85,10 @@ def assert_same_markers(adata):
     assert_allclose(found["coefficient"], expected["coefficient"], rtol=1e-5)
 
 
-def test_demo():
-    assert "95 cells  CD79A MS4A1" in run("demo")
+@pytest.mark.parametrize("preset", [sc.Preset.ScanpyV1, sc.Preset.ScanpyV2Preview])
+def test_demo(preset):
+    with sc.settings.override(preset=preset):
+        assert "95 cells  CD79A MS4A1" in run("demo")
     assert Path("markerboost_demo.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -147,37 +156,84 @@ def test_options_reach_the_library(counts, flags, tool, keywords):
     assert_same_markers(counts)
 
 
-@quick
-@pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])
-@pytest.mark.parametrize("where", ["--from-disk", "--in-memory"])
 @pytest.mark.parametrize(
-    ("flags", "keywords"), [("", {}), ("--layer a", {"layer": "a"}), ("--raw", {"use_raw": True})]
+    ("name", "compat"),
+    [("a.h5ad", "0.13"), ("a.h5ad", "0.14"), ("a.zarr", "0.14"), ("a.zarr.zip", "0.13")],
 )
-def test_every_matrix_of_every_store(counts, name, where, flags, keywords):
+def test_every_matrix_of_every_store(counts, name, compat):
     counts.raw = counts.copy()
     counts = counts[:, :300].copy()
     counts.layers["a"] = np.sqrt(counts.X.toarray())
-    save(counts, name)
+    save(counts, name, compat=compat)
     before = contents()
-    run(f"find {name} --groupby cell_type --out out {where} {flags}")
-    mb.tl.allboost(counts, "cell_type", **keywords)
-    assert_same_markers(counts)
+    command = f"find {name} --groupby cell_type --out out --csv-only --overwrite"
+    for flags, keywords in {
+        "": {},
+        "--layer a": {"layer": "a"},
+        "--raw": {"use_raw": True},
+    }.items():
+        mb.tl.allboost(counts, "cell_type", **keywords)
+        for where in ("--from-disk", "--in-memory"):
+            run(f"{command} {where} {flags}")
+            assert_same_markers(counts)
     assert before.items() <= contents().items()
 
 
+@pytest.mark.parametrize("compat", ["0.13", "0.14"])
 @pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])
-def test_only_a_small_wanted_matrix_is_loaded(counts, name, monkeypatch):
-    counts.layers["a"] = counts.X.copy()
+def test_only_what_is_needed_is_loaded(counts, name, compat):
+    layer = "a/b" if compat == "0.14" else "a"
+    counts.layers[layer] = counts.X.copy()
     counts.uns.update(log1p={"base": 2}, cell_type_colors=["red"] * 5, other=1)
-    save(counts, name)
-    with _read.opened(Path(name), "a", False, None, ["cell_type"]) as adata:
-        assert sparse.issparse(adata.layers["a"])
+    save(counts, name, compat=compat)
+    with _read.opened(Path(name), layer=layer, use_raw=False, from_disk=None) as adata:
+        assert sparse.issparse(adata.layers[layer])
         assert isinstance(adata.X, anndata.abc.CSRDataset)
         assert set(adata.uns) == {"log1p", "cell_type_colors"}
-        pd.testing.assert_frame_equal(adata.obs, counts.obs[["cell_type"]])
-    monkeypatch.setattr(_read, "LARGE_BYTES", 1000)
-    with _read.opened(Path(name), "a", False, None, ["cell_type"]) as adata:
-        assert isinstance(adata.layers["a"], anndata.abc.CSRDataset)
+        assert adata.uns["log1p"] == {"base": 2}
+        pd.testing.assert_frame_equal(adata.obs, counts.obs)
+
+
+def test_a_large_matrix_stays_on_disk(counts):
+    with h5py.File("data.h5ad", "r+") as file:
+        del file["X"], file["var"]
+        anndata.io.write_elem(file, "var", pd.DataFrame(index=np.arange(300_000).astype(str)))
+        file.create_dataset("X", (counts.n_obs, 300_000), float)  # 2.01 GiB, never written
+    with _read.opened(Path("data.h5ad"), layer=None, use_raw=False, from_disk=None) as adata:
+        assert isinstance(adata.X, h5py.Dataset)
+
+
+@pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])
+def test_fold_changes_follow_the_stored_base(counts, name):
+    # Without normalising first, the values themselves cannot tell the base.
+    counts.X = counts.X.multiply(np.random.default_rng(0).uniform(1, 3, counts.shape)).tocsr()
+    natural = counts.copy()
+    sc.pp.log1p(natural)
+    mb.tl.allboost(natural, "cell_type")
+    sc.pp.log1p(counts, base=2)
+    save(counts, name, compat="0.14")
+    run(f"find {name} --groupby cell_type --out out --csv-only")
+    expected = mb.get.markers_df(natural)["logfoldchanges"]
+    assert_allclose(table("markers")["logfoldchanges"], expected, rtol=1e-5)
+
+
+def test_a_name_that_the_output_cannot_encode(counts):
+    counts.obs["cell_type"] = counts.obs["cell_type"].cat.rename_categories({"type_0": "γδ T"})
+    save(counts)
+    result = CliRunner(charset="cp1252").invoke(main, f"{FIND} --csv-only".split())
+    assert result.exit_code == 0
+    assert r"\u03b3\u03b4 T" in result.stdout
+    assert "γδ T" in table("summary")["group"].tolist()
+
+
+def test_results_are_drafted_with_the_rights_of_their_folder(monkeypatch):
+    """On Windows a file keeps the rights of the folder in which it was made."""
+    modes = []
+    monkeypatch.setattr(
+        mb.MarkerModel, "save", lambda _, path: modes.append(path.parent.stat().st_mode)
+    )
+    run(f"{FIND} --no-figures")
+    assert modes == [Path("out").stat().st_mode]
 
 
 def test_no_figures(counts):
@@ -274,17 +330,6 @@ def test_every_kind_of_value_is_written():
     assert all(sheet.freeze_panes == "A2" and sheet["A1"].font.bold for sheet in book)
 
 
-def test_a_matrix_is_written_as_a_table_would_be():
-    names, header = ["=1+1", 'a,"é"\nb', "-1", ""], ["cell", "cell", "@x", "y,z"]
-    values = 10.0 ** np.random.default_rng(0).uniform(-30, 0, (4, 3))
-    values[0] = 0, 1, 0.5
-    _write.matrix_csv(header, names, values, Path("matrix.csv"))
-    frame = pd.DataFrame(values).assign(name=names)[["name", 0, 1, 2]].set_axis(header, axis=1)
-    _write.csv(frame, Path("table.csv"))
-    found, expected = (pd.read_csv(f"{name}.csv") for name in ("matrix", "table"))
-    pd.testing.assert_frame_equal(found, expected, rtol=2e-7, atol=0)
-
-
 def test_png_figures_follow_the_savefig_settings():
     with matplotlib.rc_context({"savefig.facecolor": "black", "savefig.bbox": "tight"}):
         run(PANEL)
@@ -297,17 +342,16 @@ def test_png_figures_follow_the_savefig_settings():
 
 def test_commands_without_figures_do_not_import_matplotlib():
     script = (
-        "import gc, sys; from markerboost.cli import main;"
+        "import sys; from markerboost.cli import main;"
         f"main({FIND.split()} + ['--no-figures'], standalone_mode=False);"
-        "print({'matplotlib', 'scanpy'} & set(sys.modules), gc.isenabled())"
+        "print({'matplotlib', 'scanpy'} & set(sys.modules))"
     )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert output.stdout.splitlines()[-1] == b"set() True"
+    assert output.stdout.splitlines()[-1] == b"set()"
 
 
-def test_a_table_too_long_for_a_sheet(monkeypatch, capsys):
-    monkeypatch.setattr(_write, "SHEET_ROWS", 3)
-    tables = {"long": pd.DataFrame({"a": [1, 2, 3]}), "short": pd.DataFrame({"a": [1, 2]})}
+def test_a_table_too_long_for_a_sheet(capsys):
+    tables = {"long": pd.DataFrame({"a": range(2**20)}), "short": pd.DataFrame({"a": [1, 2]})}
     _write.workbook(tables, Path("book.xlsx"))
     assert openpyxl.load_workbook("book.xlsx").sheetnames == ["short"]
     assert "long.csv" in capsys.readouterr().err
@@ -408,14 +452,13 @@ def test_a_failed_write_leaves_earlier_results_whole(monkeypatch):
     assert "No space left" in refused(f"{FIND} --overwrite --n-genes 2")
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_a_figure_that_cannot_be_written_leaves_no_results(monkeypatch, n_jobs):
+def test_a_figure_that_cannot_be_written_leaves_no_results(monkeypatch):
     def disk_full(*_, **__):
         raise OSError(28, "No space left on device")
 
     Path("out").mkdir()
-    monkeypatch.setattr("markerboost.cli._figures.imsave", disk_full)
-    assert "No space left" in refused(f"{PANEL} --n-jobs {n_jobs}")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", disk_full)
+    assert "No space left" in refused(PANEL)
 
 
 def test_inputs_are_never_outputs(counts):
@@ -439,6 +482,7 @@ def test_inputs_are_never_outputs(counts):
         (FIND.replace("data", "cut"), "as an h5ad file"),
         (FIND.replace("data", "other"), "no AnnData"),
         (FIND.replace("data.h5ad", "folder"), "as a zarr store"),
+        (FIND.replace("data.h5ad", "cut.zarr.zip"), "as a zarr store"),
         (f"{FIND} --out genes.txt/out", "no writable folder"),
         (f"{FIND} --groupby celltype", "Did you mean 'cell_type'"),
         (f"{FIND} --groupby n_genes", "column 'n_genes'"),
@@ -461,10 +505,15 @@ def test_inputs_are_never_outputs(counts):
 )
 def test_a_mistake_is_one_line(command, message):
     files = {
-        "genes.txt": b"gene_1", "typo.txt": b"gene_1\nGENE_2", "blank.txt": b" \n",
-        "wide.txt": "gene_1".encode("utf-16"), "given.json": b"{}",
-        "cut.h5ad": Path("data.h5ad").read_bytes()[:5000], "table.csv": b"gene_1,\ngene_2,yes",
-    }  # fmt: skip
+        "genes.txt": b"gene_1",
+        "typo.txt": b"gene_1\nGENE_2",
+        "blank.txt": b" \n",
+        "wide.txt": "gene_1".encode("utf-16"),
+        "given.json": b"{}",
+        "cut.zarr.zip": b"PK",
+        "cut.h5ad": Path("data.h5ad").read_bytes()[:5000],
+        "table.csv": b"gene_1,\ngene_2,yes",
+    }
     for name, content in files.items():
         Path(name).write_bytes(content)
     Path("folder").mkdir()

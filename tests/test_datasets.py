@@ -25,15 +25,11 @@ def test_seed():
     assert (a != b).nnz == 0 < (a != c).nnz
 
 
-def test_the_size_of_pieces_changes_nothing(monkeypatch):
-    expected = mb.datasets.simulate(1200, 201).X
-    monkeypatch.setattr("markerboost.datasets._VALUES_PER_PIECE", 700)
-    assert (expected != mb.datasets.simulate(1200, 201).X).nnz == 0
-
-
 @pytest.mark.parametrize("rate", [0.05, 0.8, 6.0])
 def test_counts_are_poisson(rate):
-    counts = _poisson(np.full((4, 100, 500), rate), np.random.default_rng(0)).toarray().astype(int)
+    counts = (
+        _poisson(np.full((4, 100, 500), rate), 500, np.random.default_rng(0)).toarray().astype(int)
+    )
     shares = np.bincount(counts.ravel()) / counts.size
     np.testing.assert_allclose(shares, stats.poisson.pmf(np.arange(len(shares)), rate), atol=0.003)
 

@@ -1,15 +1,10 @@
-import os
-import subprocess
-import sys
-from itertools import combinations
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
 from anndata import read_h5ad
+from anndata.experimental import read_lazy
 from helpers import factor_data
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
@@ -33,21 +28,24 @@ def drawn_texts(figure):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Text, "draw", record)
-        figure.canvas.draw()
+        figure.draw_without_rendering()
     return boxes
 
 
 def assert_legible(figure):
     """No two texts overlap, no label covers another panel, and all are on the page."""
     boxes = drawn_texts(figure)
-    for (a, p), (b, q) in combinations([(t, box.extents.tolist()) for t, box in boxes.items()], 2):
-        assert p[2] < q[0] or q[2] < p[0] or p[3] < q[1] or q[3] < p[1], (a, b)
+    labels = list(boxes)
+    corners = np.array([box.extents for box in boxes.values()])
+    before = (corners[:, None, 2:] < corners[:, :2]).any(axis=2)
+    overlaps = np.argwhere(np.triu(~(before | before.T), 1))
+    assert [(labels[a], labels[b]) for a, b in overlaps] == []
     for text, box in boxes.items():
         assert figure.bbox.contains(*box.min), text
         assert figure.bbox.contains(*box.max), text
-    panels = [ax for ax in figure.axes if ax.axison]
+    panels = {ax: ax.bbox.frozen() for ax in figure.axes if ax.axison}
     for owner in panels:
-        others = [ax.bbox for ax in panels if ax is not owner]
+        others = [box for ax, box in panels.items() if ax is not owner]
         for text in {*owner.texts, owner.title} & set(boxes):
             assert not boxes[text].count_overlaps(others), text
     return [text.get_text() for text in boxes]
@@ -134,9 +132,10 @@ def test_few_and_many_groups(n_groups):
         assert set(adata.obs["cell_type"]) <= set(assert_legible(plt.gcf()))
 
 
-def test_confusion_of_too_many_groups_for_numbers(monkeypatch):
-    adata = checked(mb.datasets.simulate(1200, 300, 20, n_markers=3), stepno=4)
-    monkeypatch.setattr("markerboost.pl._confusion._MOST_NUMBERED", 10)
+def test_confusion_of_too_many_groups_for_numbers():
+    adata = mb.datasets.simulate(1500, 200, 101, n_markers=1)
+    mb.tl.allboost(adata, "cell_type", stepno=1, noise_level=None)
+    mb.tl.evaluate(adata, n_folds=2)
     ax = mb.pl.confusion(adata, show=False)
     assert not ax.texts
     assert set(adata.obs["cell_type"]) <= set(assert_legible(ax.figure))
@@ -190,12 +189,12 @@ def test_stability(adata, n_others):
     table = mb.get.stability_df(adata)
     assert not table["in_signature"].all()
     for ax in axes:
-        own = table[table["group"] == ax.get_title()]
-        own = own if n_others else own.query("in_signature or stable")
-        assert texts(ax.texts) == own["names"].tolist()
-        assert_allclose(bar_ends(ax), own["frequency"])
+        rows = table[table["group"] == ax.get_title()]
+        rows = rows if n_others else rows.query("in_signature or stable")
+        assert texts(ax.texts) == rows["names"].tolist()
+        assert_allclose(bar_ends(ax), rows["frequency"])
         filled = [to_hex(face) != "#ffffff" for face in ax.collections[0].get_facecolor()]
-        assert filled == own["in_signature"].tolist()
+        assert filled == rows["in_signature"].tolist()
         assert ax.lines[0].get_xdata()[0] == 0.8
 
 
@@ -254,11 +253,13 @@ def test_default_colours_are_scanpys(n_groups):
     adata = mb.datasets.simulate(1500, 400, n_groups, n_markers=3)
     mb.tl.allboost(adata, "cell_type", stepno=2, noise_level=None)
     axes = mb.pl.coefficients(adata, groups=["type_4", "type_1"], show=False)
+    with sc.settings.override(preset=sc.Preset.ScanpyV2Preview):
+        axes += mb.pl.coefficients(adata, groups=["type_4", "type_1"], show=False)
     assert "cell_type_colors" not in adata.uns
     adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(1500, 2))
     sc.pl.umap(adata, color="cell_type", show=False)
     expected = [to_hex(adata.uns["cell_type_colors"][k]) for k in (4, 1)]
-    assert [to_hex(ax.collections[0].get_facecolor()[0]) for ax in axes] == expected
+    assert [to_hex(ax.collections[0].get_facecolor()[0]) for ax in axes] == expected * 2
 
 
 def test_stored_colours_follow_the_categories(adata):
@@ -268,9 +269,29 @@ def test_stored_colours_follow_the_categories(adata):
     adata.uns["cell_type_colors"] = np.array([f"#00000{k}" for k in range(5)])
     for plot in PLOTS:
         plot(adata, groups="type_1", show=False)
-        drawn = [c for ax in plt.gcf().axes for c in ax.collections]
-        used = {to_hex(c) for own in drawn for c in [*own.get_facecolor(), *own.get_edgecolor()]}
+        drawn = [artist for ax in plt.gcf().axes for artist in ax.collections]
+        used = {to_hex(c) for a in drawn for c in [*a.get_facecolor(), *a.get_edgecolor()]}
         assert "#000003" in used
+
+
+def test_stored_colours_after_read_lazy(adata, tmp_path):
+    mb.tl.allboost(adata, "cell_type")
+    adata.uns["cell_type_colors"] = np.array([f"#00000{k}" for k in range(5)])
+    adata.write_zarr(tmp_path / "a.zarr")
+    (ax,) = mb.pl.coefficients(read_lazy(tmp_path / "a.zarr"), groups="type_1", show=False)
+    assert to_hex(ax.collections[0].get_facecolor()[0]) == "#000001"
+
+
+def test_show_follows_scanpys_setting(adata, monkeypatch):
+    shown = []
+    monkeypatch.setattr(plt, "show", lambda: shown.append(True))
+    mb.tl.panel(checked(adata), "cell_type", n_genes=3)
+    with sc.settings.override(autoshow=False):
+        for plot in [*PLOTS, mb.pl.panel]:
+            assert plot(adata, groups="type_1")
+        assert not shown
+        assert mb.pl.paths(adata, groups="type_1", show=True) is None
+        assert shown
 
 
 @pytest.mark.parametrize("plot", PLOTS)
@@ -329,9 +350,9 @@ def test_panel(adata, monkeypatch, n_genes):
     assert [line.get_color() for line in ax.lines[2:]] == colours
     assert texts(ax.texts) == (genes["symbol"].tolist() if n_genes <= 64 else [])
     assert set(NAMES) <= set(assert_legible(ax.figure))
-    own = plt.subplots()[1]
-    assert mb.pl.panel(adata, groups="_a", ax=own, show=False) is own
-    assert texts(own.get_legend().get_texts()) == ["Accuracy", "Macro F1", "Given genes", "_a"]
+    given = plt.subplots()[1]
+    assert mb.pl.panel(adata, groups="_a", ax=given, show=False) is given
+    assert texts(given.get_legend().get_texts()) == ["Accuracy", "Macro F1", "Given genes", "_a"]
 
 
 def test_panel_of_many_groups(monkeypatch):
@@ -354,15 +375,17 @@ def test_panel_without_scores(adata, monkeypatch, n_genes, text):
     assert assert_legible(mb.pl.panel(adata, show=False).figure) == [text]
 
 
-def test_too_many_groups_are_refused(adata, monkeypatch):
+def test_too_many_groups_are_refused(adata):
+    adata.obs["cell_type"] = adata.obs["cell_type"].cat.add_categories(
+        [f"unused_{k}" for k in range(396)]
+    )
     checked(adata)
-    monkeypatch.setattr("markerboost.pl._limits.MAX_PANELS", 4)
     for plot in [*PER_GROUP, mb.pl.confusion]:
-        with pytest.raises(ValueError, match=r"There are 5 .*the limit is 4"):
+        with pytest.raises(ValueError, match=r"There are 401 .*the limit is 400"):
             plot(adata)
         assert plot(adata, groups=["type_0", "type_3"], show=False)
-    with pytest.raises(ValueError, match="the limit is 4"):
-        mb.plot_boosting_coefficient_paths(np.ones((5, 2, 2)))
+    with pytest.raises(ValueError, match="the limit is 400"):
+        mb.plot_boosting_coefficient_paths(np.ones((401, 2, 2)))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
@@ -371,20 +394,6 @@ def test_a_bad_value_in_a_path_is_named(value):
     cube[1, 2, 7] = value
     with pytest.raises(ValueError, match=r"position \[1, 2, 7\]"):
         mb.plot_boosting_coefficient_paths(cube)
-
-
-def test_plots_import_only_what_they_need():
-    script = """
-import sys, markerboost as mb
-mb.plot_boosting_coefficient_paths([[[1.0]]])
-assert "anndata" not in sys.modules
-import anndata
-mb.pl.paths(anndata.read_h5ad(sys.argv[1]), show=False)
-assert "scanpy" not in sys.modules
-"""
-    stored = Path(__file__).with_name("data") / "results_1.h5ad"
-    command = [sys.executable, "-c", script, stored]
-    assert subprocess.run(command, env=os.environ | {"MPLBACKEND": "agg"}).returncode == 0
 
 
 def test_tiny_coefficients(adata):

@@ -39,8 +39,8 @@ __all__ = [
     "tl",
 ]
 
-# Names load on first use: array users pay for no AnnData or plotting, and `--help` for nothing.
-_HOMES = {
+# Names are imported on first use, so that the array functions do not load anndata or matplotlib.
+_MODULES = {
     "AllboostHistory": "._arrays.allboost",
     "CovarianceCache": "._arrays.allboost",
     "allboost": "._arrays.allboost",
@@ -58,8 +58,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name], __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
     if name in __all__:
         return import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

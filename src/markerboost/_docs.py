@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from inspect import cleandoc
-from typing import TypeVar
-
-F = TypeVar("F", bound=Callable)
 
 
-def fill_docs(texts: Mapping[str, str]) -> Callable[[F], F]:
+def fill_docs[F: Callable](texts: Mapping[str, str]) -> Callable[[F], F]:
     """A decorator that fills the lines of a docstring that name one of the texts in braces."""
 
     def decorate(function: F) -> F:

@@ -12,11 +12,14 @@ from ._matrix.threads import map_threads
 from ._types import Floats, Ints
 
 _TYPES_PER_LINEAGE = 3
-# Each block has a random stream of its own. Its rates are made in pieces that fit the cache.
-_CELLS_PER_BLOCK, _VALUES_PER_PIECE = 1000, 2**16
+# Each block has a separate random stream, so the counts do not depend on the number of threads.
+_CELLS_PER_BLOCK = 1000
+# The dense rates of a block are made in pieces, to bound the memory.
+_VALUES_PER_PIECE = 2**16
 _DEPTH_SPREAD = 0.35
 # Each cell takes one of a few states. Genes that vary over them are correlated and overdispersed.
-_N_STATES, _STATE_SPREAD = 4, 0.25
+_N_STATES = 4
+_STATE_SPREAD = 0.25
 
 
 def simulate(
@@ -34,7 +37,7 @@ def simulate(
 ) -> AnnData:
     """Simulate droplet-like counts with uneven, nested cell types, donors and known markers.
 
-    Types come in lineages of three. Each type has its own markers, and so has each lineage.
+    Types come in lineages of three. Each type has markers, and so has each lineage.
     As in real tissue, many other genes also differ a little between types.
 
     Parameters
@@ -63,10 +66,10 @@ def simulate(
     Counts as float32 CSR in `X`; `cell_type`, `lineage` and `donor` in `obs`; and in
     `var["marker_of"]` and `var["lineage_marker_of"]` what each gene marks, or a missing value.
     """
-    for name, value in [
-        ("n_cells", n_cells), ("n_genes", n_genes), ("n_groups", n_groups), ("n_donors", n_donors)
-    ]:  # fmt: skip
-        options.whole_number(name, value, least=1)
+    options.whole_number("n_cells", n_cells, least=1)
+    options.whole_number("n_genes", n_genes, least=1)
+    options.whole_number("n_groups", n_groups, least=1)
+    options.whole_number("n_donors", n_donors, least=1)
     options.whole_number("n_markers", n_markers, least=0)
     options.number("fold_change", fold_change, least=1)
     options.number("type_effect", type_effect, least=0)
@@ -96,38 +99,37 @@ def simulate(
     folds = fold_change ** random.uniform(0.75, 1.25, planted.shape)
     by_type = random.lognormal(0, type_effect, (n_groups, n_genes))
     for group, lineage in enumerate(lineage_of):
-        for owner in (group, n_groups + lineage):
-            by_type[group, planted[owner]] *= folds[owner]
+        for marked in (group, n_groups + lineage):
+            by_type[group, planted[marked]] *= folds[marked]
     by_donor = random.lognormal(0, donor_effect, (n_donors, n_genes))
     by_state = random.lognormal(0, _STATE_SPREAD, (_N_STATES, n_genes))
     background = base * by_donor[:, None] * by_state  # donors × states × genes
 
     def rates_of(cells: Ints) -> Floats:
-        rates = background[donors[cells], states[cells]]
-        rates *= by_type[types[cells]]
-        rates *= depths[cells, None]
-        return rates
+        return (
+            background[donors[cells], states[cells]] * by_type[types[cells]] * depths[cells, None]
+        )
 
     def draw(job: tuple[Ints, np.random.Generator]) -> sparse.csr_matrix:
         cells, random = job
         height = max(_VALUES_PER_PIECE // n_genes, 1)
         pieces = (rates_of(cells[k : k + height]) for k in range(0, len(cells), height))
-        return _poisson(pieces, random)
+        return _poisson(pieces, n_genes, random)
 
     blocks = np.array_split(np.arange(n_cells), -(-n_cells // _CELLS_PER_BLOCK))
     jobs = list(zip(blocks, random.spawn(len(blocks)), strict=True))
     counts = sparse.vstack(list(map_threads(draw, jobs, options.n_jobs(None))), format="csr")
 
-    owners = np.full(n_genes, -1)
-    owners[planted] = np.arange(len(planted))[:, None]
+    marker_of = np.full(n_genes, -1)
+    marker_of[planted] = np.arange(len(planted))[:, None]
     obs = {
         "cell_type": _named("type", types, n_groups),
         "lineage": _named("lineage", lineage_of[types], n_lineages),
         "donor": _named("donor", donors, n_donors),
     }
     var = {
-        "marker_of": _named("type", np.where(owners < n_groups, owners, -1), n_groups),
-        "lineage_marker_of": _named("lineage", np.maximum(owners - n_groups, -1), n_lineages),
+        "marker_of": _named("type", np.where(marker_of < n_groups, marker_of, -1), n_groups),
+        "lineage_marker_of": _named("lineage", np.maximum(marker_of - n_groups, -1), n_lineages),
     }
     return AnnData(
         counts,
@@ -149,23 +151,26 @@ def _scaled_to_detect(rates: Floats, detected: float) -> Floats:
     return rates
 
 
-def _poisson(pieces: Iterable[Floats], random: np.random.Generator) -> sparse.csr_matrix:
-    """Counts of a Poisson process, from runs of rows of rates: one uniform number settles a zero.
+def _poisson(
+    pieces: Iterable[Floats], n_genes: int, random: np.random.Generator
+) -> sparse.csr_matrix:
+    """Poisson counts for consecutive rows of rates, drawn quickly where most are zero.
 
-    The first event comes after an exponential wait, and what is left of the rate brings the rest.
+    The first event of a Poisson process comes after an exponential wait. If that is longer than
+    the rate, the count is zero; otherwise the remaining rate gives the other events.
     """
-    found, n_rows = [], 0
+    found = []
+    n_rows = 0
     for rates in pieces:
-        uniform, width = random.random(rates.shape, dtype=np.float32), rates.shape[1]
-        # The wait, -log(1 - u), is at least u.
+        uniform = random.random(rates.shape, dtype=np.float32)
+        # The wait, -log(1 - u), is at least u, so the other entries need no logarithm.
         places = np.flatnonzero(uniform < rates)
-        left = rates.ravel()[places] + np.log1p(-uniform.ravel()[places])
-        found.append((places[left > 0] + n_rows * width, left[left > 0]))
+        remaining = rates.ravel()[places] + np.log1p(-uniform.ravel()[places])
+        found.append((places[remaining > 0] + n_rows * n_genes, remaining[remaining > 0]))
         n_rows += len(rates)
-    places, left = map(np.concatenate, zip(*found, strict=True))
-    indptr = np.searchsorted(places, np.arange(n_rows + 1) * width)
-    counts = (1 + random.poisson(left)).astype(np.float32)
-    return sparse.csr_matrix((counts, places % width, indptr), shape=(n_rows, width))
+    places, remaining = map(np.concatenate, zip(*found, strict=True))
+    counts = (1 + random.poisson(remaining)).astype(np.float32)
+    return sparse.csr_matrix((counts, np.divmod(places, n_genes)), shape=(n_rows, n_genes))
 
 
 def _named(prefix: str, codes: Ints, n_levels: int) -> pd.Categorical:

@@ -1,17 +1,13 @@
 """The command line. Commands import what they need, so that `--help` answers at once."""
 
-import atexit
-import gc
-from functools import cache
-from importlib import import_module
+import io
+import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import click
 
 from . import _options as shared
-from ._folder import Folder
 from ._messages import TerseGroup
 
 
@@ -20,88 +16,117 @@ from ._messages import TerseGroup
 @click.option("--traceback", is_flag=True, help="Show where an error arose, for a bug report.")
 def main(traceback: bool) -> None:
     """Short marker-gene signatures for single-cell clusters."""
+    # A name that the output's encoding lacks must not fail a finished command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
-# fmt: off
 @main.command()
 @shared.groupby
 @shared.files
-@click.option("--method", type=click.Choice(["allboost", "gblinear"]), default="allboost",
-              help="Componentwise boosting (the default), or a sparse classifier.")
+@click.option(
+    "--method",
+    type=click.Choice(["allboost", "gblinear"]),
+    default="allboost",
+    help="Componentwise boosting (the default), or a sparse classifier.",
+)
 @click.option("--n-genes", type=int, metavar="N", help="Run until each group has this many genes.")
-@click.option("--stepno", **shared.number_or(int, "cv"),
-              help="allboost: steps per group (20), or cv to cross-validate.")
+@click.option(
+    "--stepno",
+    **shared.number_or(int, "cv"),
+    help="allboost: steps per group (20), or cv to cross-validate.",
+)
 @click.option("--nu", type=float, metavar="X", help="allboost: the size of a step (0.1).")
-@click.option("--csf", type=float, metavar="X",
-              help="allboost: below 1 favours new genes, above 1 those already chosen (0.9).")
-@click.option("--alpha", **shared.number_or(float, "cv"),
-              help="gblinear: the L1 penalty to stop at, or cv to cross-validate.")
-@click.option("--direction", type=click.Choice(["up", "down", "both"]),
-              help="Genes that are higher in the group (the default), lower, or either.")
-@click.option("--min-fraction", type=float, metavar="X",
-              help="The share of a group's cells in which a gene must be detected (0.1).")
-@click.option("--noise-level", **shared.number_or(float, "none"),
-              help="A bound on the chance that a group with no real marker gets one (0.05).")
+@click.option(
+    "--csf",
+    type=float,
+    metavar="X",
+    help="allboost: below 1 favours new genes, above 1 those already chosen (0.9).",
+)
+@click.option(
+    "--alpha",
+    **shared.number_or(float, "cv"),
+    help="gblinear: the L1 penalty to stop at, or cv to cross-validate.",
+)
+@click.option(
+    "--direction",
+    type=click.Choice(["up", "down", "both"]),
+    help="Genes that are higher in the group (the default), lower, or either.",
+)
+@click.option(
+    "--min-fraction",
+    type=float,
+    metavar="X",
+    help="The share of a group's cells in which a gene must be detected (0.1).",
+)
+@click.option(
+    "--noise-level",
+    **shared.number_or(float, "none"),
+    help="A bound on the chance that a group with no real marker gets one (0.05).",
+)
 @click.option("--stability", is_flag=True, help="Count how often genes return in half-samples.")
 @click.option("--evaluate", is_flag=True, help="Score the signatures on held-out cells.")
-@click.option("--sample-key", metavar="KEY",
-              help="For those two: the column of obs with the donors, to resample whole donors.")
+@click.option(
+    "--sample-key",
+    metavar="KEY",
+    help="For those two: the column of obs with the donors, to resample whole donors.",
+)
 @click.option("--n-subsamples", type=int, metavar="N", help="For --stability: half-samples (100).")
 @click.option("--n-folds", type=int, metavar="N", help="For --evaluate: folds (5).")
 @shared.fit
 @shared.matrix
-def find(**options: Any) -> None:
+def find(**values: Any) -> None:
     """Find a short marker signature for each group.
 
     DATA is an h5ad file or a zarr store, with counts or log-normalised values. The results are
     tables (as CSV, and together in markers.xlsx), figures, and model.json for `annotate`.
     """
-    boosting = options["method"] == "allboost"
-    needs = {
-        "stepno": ("--method allboost and no --n-genes", boosting and options["n_genes"] is None),
-        "nu": ("--method allboost", boosting),
-        "csf": ("--method allboost", boosting),
-        "alpha": ("--method gblinear", not boosting),
-        "sample_key": ("--stability or --evaluate", options["stability"] or options["evaluate"]),
-        "n_subsamples": ("--stability", options["stability"]),
-        "n_folds": ("--evaluate", options["evaluate"]),
-    }
-    for name, (need, met) in needs.items():
-        if options[name] is not None and not met:
-            raise click.UsageError(f"--{name.replace('_', '-')} needs {need}.")
-    _start("find", options)
+    from . import _run
+
+    _run.find(shared.FindOptions(**values))
 
 
 @main.command()
 @shared.groupby
-@click.option("--n-genes", type=int, required=True, metavar="N",
-              help="The size of the panel, included genes counted.")
+@click.option(
+    "--n-genes",
+    type=int,
+    required=True,
+    metavar="N",
+    help="The size of the panel, included genes counted.",
+)
 @shared.files
 @shared.fit
 @shared.matrix
-def panel(**options: Any) -> None:
+def panel(**values: Any) -> None:
     """Choose N genes that together tell all groups apart.
 
     DATA is an h5ad file or a zarr store, with counts or log-normalised values. The results are
     tables (as CSV, and together in panel.xlsx), a figure, and panel_model.json for `annotate`.
     """
-    _start("panel", options)
+    from . import _run
+
+    _run.panel(shared.FitOptions(**values))
 
 
 @main.command()
 @click.option("--model", type=shared.FILE, required=True, help="A model from `find` or `panel`.")
 @shared.files
-@click.option("--majority-by", metavar="KEY",
-              help="A column of obs with clusters; cells get their cluster's commonest label.")
+@click.option(
+    "--majority-by",
+    metavar="KEY",
+    help="A column of obs with clusters; cells get their cluster's commonest label.",
+)
 @shared.matrix
-def annotate(**options: Any) -> None:
+def annotate(**values: Any) -> None:
     """Label cells with a model from `find` or `panel`.
 
     DATA is an h5ad file or a zarr store, with counts or log-normalised values. The labels go to
     labels.csv and labels.xlsx, and each group's probability to probabilities.csv.
     """
-    _start("annotate", options)
-# fmt: on
+    from . import _run
+
+    _run.annotate(shared.AnnotateOptions(**values))
 
 
 @main.command()
@@ -113,25 +138,6 @@ def annotate(**options: Any) -> None:
 )
 def demo(out: Path) -> None:
     """Find markers in the 700 blood cells that come with scanpy, and draw their paths."""
-    _commands().demo(out)
+    from . import _run
 
-
-def _start(command: str, options: dict[str, Any]) -> None:
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    if given.get("reference") == ("rest",):
-        del given["reference"]
-    inputs = (given.get(name) for name in ("data", "model", "include", "exclude", "candidates"))
-    folder = Folder(given["out"], command, inputs, overwrite=given["overwrite"])
-    getattr(_commands(), command)(given, folder)
-
-
-@cache
-def _commands() -> ModuleType:
-    """Import them. Garbage collection, here and at exit, would double a short run."""
-    atexit.register(gc.freeze)
-    gc.disable()
-    try:
-        return import_module("._run", __name__)
-    finally:
-        gc.freeze()
-        gc.enable()
+    _run.demo(out)

@@ -1,14 +1,15 @@
 """The folder of results: checked before the work, and filled only once every file is complete."""
 
 import os
+import shutil
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
-FIGURE_FORMATS = ("png", "pdf", "svg")
+from ._options import FIGURE_FORMATS, Options
 
 
 def _names(tables: str, figures: str, others: str) -> list[str]:
@@ -32,15 +33,16 @@ FILES = {
 
 
 class Folder:
-    def __init__(
-        self, path: Path, command: str, inputs: Iterable[Path | None], *, overwrite: bool
-    ) -> None:
-        self.path, self.overwrite = path, overwrite
+    def __init__(self, command: str, options: Options, inputs: Iterable[Path | None]) -> None:
+        """`inputs` are the files that the command reads besides its data."""
+        path = options.out
+        self.path = path
+        self.overwrite = options.overwrite
         self.files = [path / name for name in FILES[command]]
         nearest = next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise click.ClickException(f"Cannot write to {path}: {nearest} is no writable folder.")
-        for source in filter(None, inputs):
+        for source in filter(None, [options.data, *inputs]):
             inside = path.resolve().is_relative_to(source.resolve())
             if inside or any(file.exists() and file.samefile(source) for file in self.files):
                 raise click.ClickException(
@@ -60,9 +62,10 @@ class Folder:
     @contextmanager
     def drafts(self) -> Iterator[Path]:
         """A folder to write to, whose files replace the earlier results if all goes well."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".markerboost-", dir=self.path) as name:
-            drafts = Path(name)
+        # Not `tempfile`: on Windows, files would keep the owner-only rights of its folders.
+        drafts = self.path / f".markerboost-{uuid.uuid4().hex[:8]}"
+        drafts.mkdir(parents=True)
+        try:
             yield drafts
             # Another run may have finished in the meantime.
             self._check_free()
@@ -70,6 +73,8 @@ class Folder:
             for file in self.files:
                 if file in written:
                     (drafts / file.name).replace(file)
-                else:  # it would pass for a result of this run
+                else:  # an earlier file would look like a result of this run
                     file.unlink(missing_ok=True)
+        finally:
+            shutil.rmtree(drafts)
         click.echo(f"Wrote to {self.path}: {', '.join(file.name for file in written)}", err=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-# The library's messages name its keywords.
+# The library's messages name Python keywords, which are replaced by these options.
 _OPTIONS = {
     "normalize=False": "--no-normalize",
     "normalize=True": "--normalize",
@@ -20,14 +20,14 @@ _OPTIONS = {
     'stepno="cv"': "--stepno cv",
     'alpha="cv"': "--alpha cv",
     "mask_var": "--mask-var, --candidates or --exclude",
-    **{
-        name: "--" + name.replace("_", "-")
-        for name in (
-            "n_genes", "n_jobs", "n_folds", "n_subsamples", "min_fraction", "noise_level",
-            "sample_key",
-        )
-    },
-}  # fmt: skip
+    "n_genes": "--n-genes",
+    "n_jobs": "--n-jobs",
+    "n_folds": "--n-folds",
+    "n_subsamples": "--n-subsamples",
+    "min_fraction": "--min-fraction",
+    "noise_level": "--noise-level",
+    "sample_key": "--sample-key",
+}
 # Not in quotes or in a path: `n_genes` is also a common name for a column.
 _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _OPTIONS))})(?:(?<==)|(?![\w/]))")
 
@@ -48,7 +48,8 @@ class _Notes(logging.Handler):
 
 @contextmanager
 def _as_notes() -> Iterator[None]:
-    logger, handler = logging.getLogger("markerboost"), _Notes()
+    logger = logging.getLogger("markerboost")
+    handler = _Notes()
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings():

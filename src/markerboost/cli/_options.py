@@ -1,15 +1,89 @@
-"""The options that commands share. One that is not given is None, and left to the library."""
+"""The commands' options. One that is not given is None or empty, and left to the library."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
-from ._folder import FIGURE_FORMATS
-
+FIGURE_FORMATS = ("png", "pdf", "svg")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-Decorator = Callable[[Any], Any]
+type Decorator = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Those of every command that reads data."""
+
+    data: Path
+    out: Path
+    overwrite: bool
+    csv_only: bool
+    layer: str | None
+    use_raw: bool
+    normalize: bool | None
+    gene_symbols: str | None
+    from_disk: bool | None
+    n_jobs: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotateOptions(Options):
+    model: Path
+    majority_by: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(Options):
+    """Those of `panel`, which `find` has too."""
+
+    groupby: str
+    n_genes: int | None
+    groups: tuple[str, ...]
+    reference: tuple[str, ...]
+    covariates: tuple[str, ...]
+    include: Path | None
+    exclude: Path | None
+    candidates: Path | None
+    skip_unknown_genes: bool
+    mask_var: str | None
+    formats: tuple[str, ...]
+    no_figures: bool
+    rng: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindOptions(FitOptions):
+    method: Literal["allboost", "gblinear"]
+    stepno: int | Literal["cv"] | None
+    nu: float | None
+    csf: float | None
+    alpha: float | Literal["cv"] | None
+    direction: str | None
+    min_fraction: float | None
+    noise_level: float | Literal["none"] | None
+    stability: bool
+    evaluate: bool
+    sample_key: str | None
+    n_subsamples: int | None
+    n_folds: int | None
+
+    def __post_init__(self) -> None:
+        """Refuse an option that would have no effect."""
+        boosting = self.method == "allboost"
+        needs = {
+            "stepno": ("--method allboost and no --n-genes", boosting and self.n_genes is None),
+            "nu": ("--method allboost", boosting),
+            "csf": ("--method allboost", boosting),
+            "alpha": ("--method gblinear", not boosting),
+            "sample_key": ("--stability or --evaluate", self.stability or self.evaluate),
+            "n_subsamples": ("--stability", self.stability),
+            "n_folds": ("--evaluate", self.evaluate),
+        }
+        for name, (need, met) in needs.items():
+            if getattr(self, name) is not None and not met:
+                raise click.UsageError(f"--{name.replace('_', '-')} needs {need}.")
 
 
 def number_or(kind: type, word: Literal["cv", "none"]) -> dict[str, Any]:
@@ -34,50 +108,93 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-# fmt: off
 files = _together(
     click.argument("data", type=click.Path(exists=True, path_type=Path)),
-    click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path),
-                 metavar="DIR", help="The folder for the results; made if need be."),
-    click.option("--overwrite", is_flag=True,
-                 help="Replace this command's earlier results in that folder."),
-    click.option("--csv-only", is_flag=True,
-                 help="Write the CSV files and nothing else, which is quickest."),
+    click.option(
+        "--out",
+        required=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="The folder for the results; made if need be.",
+    ),
+    click.option(
+        "--overwrite", is_flag=True, help="Replace this command's earlier results in that folder."
+    ),
+    click.option(
+        "--csv-only", is_flag=True, help="Write the CSV files and nothing else, which is quickest."
+    ),
 )
 
-groupby = click.option("--groupby", required=True, metavar="KEY",
-                       help="The column of obs with the labels.")
+groupby = click.option(
+    "--groupby", required=True, metavar="KEY", help="The column of obs with the labels."
+)
 
 matrix = _together(
     click.option("--layer", metavar="NAME", help="Use this layer in place of X."),
     click.option("--raw", "use_raw", is_flag=True, help="Use .raw in place of X."),
-    click.option("--normalize/--no-normalize", default=None,
-                 help="Whether to log-normalise on the fly. By default, if the values are counts."),
-    click.option("--gene-symbols", metavar="COLUMN",
-                 help="The column of var with the names to use for genes."),
-    click.option("--from-disk/--in-memory", default=None,
-                 help="Whether to leave the matrix on disk. By default, if it is above 2 GiB."),
+    click.option(
+        "--normalize/--no-normalize",
+        default=None,
+        help="Whether to log-normalise on the fly. By default, if the values are counts.",
+    ),
+    click.option(
+        "--gene-symbols",
+        metavar="COLUMN",
+        help="The column of var with the names to use for genes.",
+    ),
+    click.option(
+        "--from-disk/--in-memory",
+        default=None,
+        help="Whether to leave the matrix on disk. By default, if it is above 2 GiB.",
+    ),
     click.option("--n-jobs", type=int, metavar="N", help="Threads; all usable cores by default."),
 )
 
 fit = _together(
-    click.option("--group", "groups", multiple=True, metavar="NAME",
-                 help="Only this group. May be repeated."),
-    click.option("--reference", multiple=True, metavar="NAME",
-                 help="Compare with this group, not with all the rest. May be repeated."),
-    click.option("--covariate", "covariates", multiple=True, metavar="KEY",
-                 help="A column of obs to adjust for, such as a batch. May be repeated."),
+    click.option(
+        "--group", "groups", multiple=True, metavar="NAME", help="Only this group. May be repeated."
+    ),
+    click.option(
+        "--reference",
+        multiple=True,
+        metavar="NAME",
+        help="Compare with this group, not with all the rest. May be repeated.",
+    ),
+    click.option(
+        "--covariate",
+        "covariates",
+        multiple=True,
+        metavar="KEY",
+        help="A column of obs to adjust for, such as a batch. May be repeated.",
+    ),
     click.option("--include", type=FILE, help="Genes that must be in the result, one a line."),
     click.option("--exclude", type=FILE, help="Genes that may not be chosen, one a line."),
     click.option("--candidates", type=FILE, help="The only genes to choose from, one a line."),
-    click.option("--skip-unknown-genes", is_flag=True,
-                 help="Go on if these lists name genes that the data lack."),
-    click.option("--mask-var", metavar="COLUMN",
-                 help="A true/false column of var with the genes to choose from."),
-    click.option("--figure-format", "formats", type=click.Choice(FIGURE_FORMATS), multiple=True,
-                 default=["png"], help="png by default. May be repeated."),
+    click.option(
+        "--skip-unknown-genes",
+        is_flag=True,
+        help="Go on if these lists name genes that the data lack.",
+    ),
+    click.option(
+        "--mask-var",
+        metavar="COLUMN",
+        help="A true/false column of var with the genes to choose from.",
+    ),
+    click.option(
+        "--figure-format",
+        "formats",
+        type=click.Choice(FIGURE_FORMATS),
+        multiple=True,
+        default=["png"],
+        help="png by default. May be repeated.",
+    ),
     click.option("--no-figures", is_flag=True, help="Draw nothing, which saves most of the time."),
-    click.option("--seed", "rng", type=click.IntRange(min=0), default=0, metavar="N",
-                 help="For folds and half-samples; 0 by default."),
+    click.option(
+        "--seed",
+        "rng",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="For folds and half-samples; 0 by default.",
+    ),
 )
-# fmt: on

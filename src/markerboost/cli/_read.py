@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import zarr
 from anndata import AnnData
+from anndata.experimental import read_dispatched
 from anndata.io import read_elem, sparse_dataset
+from zarr.storage import ZipStore
 
 from .._inputs import options
 from .._inputs.genes import find_genes
@@ -25,72 +27,70 @@ LARGE_BYTES = 2 * 2**30
 
 @contextmanager
 def opened(
-    path: Path, layer: str | None, use_raw: bool, from_disk: bool | None, columns: list[str]
+    path: Path, *, layer: str | None, use_raw: bool, from_disk: bool | None
 ) -> Iterator[AnnData]:
-    """The data, read-only. Of its matrices and its `obs` columns, only those to be used load."""
-    wanted = "raw/X" if use_raw else "X" if layer is None else f"layers/{layer}"
-    kind = "a zarr store" if path.is_dir() else "an h5ad file"
+    """The data, read-only. Of its matrices, at most the one to be used is loaded."""
+    is_zarr = path.is_dir() or path.suffix.lower() == ".zip"
     with ExitStack() as stack:
         try:
-            root: Any = (
-                zarr.open_group(path, mode="r")
-                if path.is_dir()
-                else stack.enter_context(h5py.File(path, "r"))
-            )
+            root: Any
+            if is_zarr:
+                store = path if path.is_dir() else stack.enter_context(ZipStore(path, mode="r"))
+                root = zarr.open_group(store, mode="r")
+            else:
+                root = stack.enter_context(h5py.File(path, "r"))
             if "obs" not in root or "var" not in root:
                 raise ValueError("it has no obs and var, so it is no AnnData")
             if "encoding-type" in root["obs"].attrs:
-                adata = _assembled(root, wanted, from_disk, columns)
+                adata = _assembled(root, layer, use_raw, from_disk)
             else:  # from before anndata 0.7, which only the whole-file readers understand
-                adata = anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
+                adata = anndata.read_zarr(root) if is_zarr else anndata.read_h5ad(path)
         # The readers raise many kinds of error for a damaged file, some of them private.
         except Exception as error:
+            kind = "a zarr store" if is_zarr else "an h5ad file"
             raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
         yield adata
 
 
-def _assembled(root: Any, wanted: str, from_disk: bool | None, columns: list[str]) -> AnnData:
+def _assembled(root: Any, layer: str | None, use_raw: bool, from_disk: bool | None) -> AnnData:
     """Unlike anndata's backed mode, this leaves layers, embeddings and graphs on disk too."""
 
-    def matrix(name: str) -> Any:
-        if name not in root:
-            return None
-        stored = root[name]
-        dense = hasattr(stored, "shape")
+    def matrix(stored: Any, *, used: bool) -> Any:
+        dense = isinstance(stored, h5py.Dataset | zarr.Array)
         arrays = [stored] if dense else [stored["data"], stored["indices"]]
-        large = sum(array.size * array.dtype.itemsize for array in arrays) > LARGE_BYTES
-        if name == wanted and not (large if from_disk is None else from_disk):
-            if dense:
-                return stored[...]
-            check_complete(stored)
-            return read_elem(stored)
-        return stored if dense else sparse_dataset(stored)
-
-    def keys(name: str) -> list[str]:
-        return list(root[name]) if name in root else []
+        large = sum(array.nbytes for array in arrays) > LARGE_BYTES
+        if not used or (large if from_disk is None else from_disk):
+            return stored if dense else sparse_dataset(stored)
+        if dense:
+            return stored[...]
+        check_complete(stored)
+        return read_elem(stored)
 
     raw = None
-    # An absent `.raw` may be stored as a null value, which has no members.
-    if "raw" in root and not hasattr(root["raw"], "shape") and "raw/X" in root:
-        raw = {"X": matrix("raw/X"), "var": read_elem(root["raw/var"])}
-    used = [key for key in keys("uns") if key == "log1p" or key.endswith("_colors")]
+    if "raw/X" in root:
+        raw = {"X": matrix(root["raw/X"], used=use_raw), "var": read_elem(root["raw/var"])}
+    layers = _members(root, "layers")
+    uns = _members(root, "uns")
     return AnnData(
-        matrix("X"),
-        obs=_some_columns(root["obs"], columns),
+        matrix(root["X"], used=layer is None and not use_raw) if "X" in root else None,
+        obs=read_elem(root["obs"]),
         var=read_elem(root["var"]),
-        uns={key: read_elem(root["uns"][key]) for key in used},
-        layers={key: matrix(f"layers/{key}") for key in keys("layers")},
+        uns={key: read_elem(uns[key]) for key in uns if key == "log1p" or key.endswith("_colors")},
+        layers={key: matrix(layers[key], used=key == layer) for key in layers},
         raw=raw,
     )
 
 
-def _some_columns(table: Any, columns: list[str]) -> pd.DataFrame:
-    """All of them if one is missing, so that the error can name those that are there."""
-    # In the encoding of anndata 0.7, a column cannot be read alone.
-    if table.attrs["encoding-version"] != "0.2.0" or set(columns) - {*table.attrs["column-order"]}:
-        return read_elem(table)
-    index = read_elem(table[table.attrs["_index"]])
-    return pd.DataFrame({name: read_elem(table[name]) for name in columns}, index)
+def _members(root: Any, name: str) -> dict[str, Any]:
+    """The elements of a stored mapping by their keys, unread. anndata knows where the keys are."""
+    if name not in root:
+        return {}
+    mapping = root[name]
+
+    def read_top(read: Any, elem_name: str, elem: Any, *, iospec: Any) -> Any:
+        return read(elem) if elem_name == mapping.name else elem
+
+    return read_dispatched(mapping, read_top)
 
 
 def gene_list(path: Path) -> list[str]:
@@ -127,6 +127,7 @@ def listed_genes(path: Path, names: pd.Index, symbols: pd.Index, *, skip_unknown
                 f"{path}: {error} Unknown genes: {(~known).sum():,} of {len(known):,}; {advice}."
             )
         note(f"{path}: skipping genes that the data lack: {options.listing(wanted[~known])}.")
-    by_name, by_symbol = pd.DataFrame(index=names), pd.DataFrame(index=symbols)
+    by_name = pd.DataFrame(index=names)
+    by_symbol = pd.DataFrame(index=symbols)
     places = [find_genes(gene, by_name if gene in names else by_symbol) for gene in wanted[known]]
     return pd.unique(np.concatenate(places))

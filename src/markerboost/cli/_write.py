@@ -2,19 +2,14 @@
 
 import io
 import math
-import os
 import re
-from collections.abc import Iterable, Mapping
-from csv import writer
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import orjson
 import pandas as pd
 import xlsxwriter
 
-from .._types import Floats
 from ._messages import note
 
 SHEET_ROWS = 2**20
@@ -22,7 +17,7 @@ SHEET_ROWS = 2**20
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@].", re.DOTALL)
 
 
-def _inert(value: Any) -> Any:
+def _escaped(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -30,18 +25,8 @@ def csv(table: pd.DataFrame, path: Path) -> None:
     # By position, since a group may be named like another column.
     safe = table.set_axis(range(table.shape[1]), axis=1)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = safe[column].astype(object).map(_inert)
-    safe.to_csv(path, index=False, header=list(map(_inert, table.columns)), float_format="%.8g")
-
-
-def matrix_csv(header: Iterable[str], names: Iterable[str], values: Floats, path: Path) -> None:
-    """Finite values after each row's name. pandas would take ten times as long over the numbers."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        lines = writer(file, lineterminator=os.linesep)
-        lines.writerow(map(_inert, header))
-        for name, row in zip(names, values, strict=True):
-            numbers = orjson.dumps(row.astype(np.float32), option=orjson.OPT_SERIALIZE_NUMPY)
-            lines.writerow([_inert(name), *numbers[1:-1].decode().split(",")])
+        safe[column] = safe[column].astype(object).map(_escaped)
+    safe.to_csv(path, index=False, header=list(map(_escaped, table.columns)), float_format="%.8g")
 
 
 def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:

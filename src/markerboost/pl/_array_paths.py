@@ -1,15 +1,14 @@
 """Coefficient paths from an array."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from .._inputs import options
-from .._inputs.arrays import LARGEST, finite_array, real_array
-from ._layout import Heading
-from ._limits import check_count
+from .._inputs.arrays import finite_array
+from ._layout import Heading, check_count
 from ._path_panels import Panel, draw_panels
 
 
@@ -34,31 +33,27 @@ def plot_boosting_coefficient_paths(
     ncols
         Panels per row.
     """
-    cube = real_array(beta_path, "beta_path")
+    cube = finite_array(beta_path, "beta_path")
     if cube.ndim != 3 or cube.size == 0:
         raise ValueError(f"beta_path must be targets × steps × features, not shape {cube.shape}.")
     check_count(len(cube))
     names = _names(gene_names, "gene_names", "feature", cube.shape[2])
     titles = _names(cluster_labels, "cluster_labels", "target", len(cube))
     panels = []
-    for k, path in enumerate(cube):
-        # Few features ever move, and only those can hold a bad value.
-        moved = np.flatnonzero((path != 0).any(axis=0))
-        lines = path[:, moved].astype(float)
-        if not (np.abs(lines) <= LARGEST).all():
-            finite_array(cube, "beta_path")
+    for title, path in zip(titles, cube, strict=True):
+        moved = np.flatnonzero(path.any(axis=0))
+        lines = path[:, moved]
         order = np.argsort(-np.abs(lines[-1]), kind="stable")
-        panels.append(Panel(Heading(titles(k)), lines[:, order], list(map(names, moved[order]))))
+        panels.append(Panel(Heading(title), lines[:, order], [names[j] for j in moved[order]]))
     figure = draw_panels(panels, n_labels, ncols)[0].figure
     assert isinstance(figure, Figure)
     return figure
 
 
-def _names(given: Any, argument: str, noun: str, count: int) -> Callable[[Any], Any]:
-    """The name at each position."""
+def _names(given: Any, argument: str, noun: str, count: int) -> list[Any]:
     if given is None:
-        return f"{noun} {{}}".format
+        return [f"{noun} {k}" for k in range(count)]
     names = options.as_list(given)
     if len(names) != count:
         raise ValueError(f"{argument} has {len(names):,} entries for {count:,} {noun}s.")
-    return names.__getitem__
+    return names

@@ -19,7 +19,9 @@ from ._docs import shared_docs
 from ._groups import panel_headings
 from ._layout import FONT, GREY, INK, LINE, PLAIN, Heading, Margins
 
-_WIDTH, _EMPTY_HEIGHT, _LEGEND_LINE = 1.6, 0.9, 0.19
+_WIDTH = 1.6
+_EMPTY_HEIGHT = 0.9
+_LEGEND_LINE = 0.19
 _THRESHOLD: dict[str, Any] = {"color": INK, "lw": 0.8, "ls": (0, (3, 2)), "gapcolor": "white"}
 
 
@@ -33,7 +35,7 @@ def coefficients(
     n_genes: int | None = None,
     ncols: int | None = None,
     ax: Axes | None = None,
-    show: bool = True,
+    show: bool | None = None,
 ) -> list[Axes] | None:
     """Draw each signature's coefficients as bars, the most important gene first.
 
@@ -50,10 +52,12 @@ def coefficients(
     table = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is not None:
         table = table.groupby("group").head(options.whole_number("n_genes", n_genes, least=1))
-    bars = table.assign(label=table[gene_symbols or "names"], value=table["coefficient"], full=True)
-    axes = _draw_bars(panels, bars, "Coefficient", ncols, ax, _LEGEND_LINE)
+    bars = table.assign(
+        label=table[gene_symbols or "names"], value=table["coefficient"], filled=True
+    )
+    axes = _draw_bars(panels, bars, "Coefficient", ncols=ncols, ax=ax, footer=_LEGEND_LINE)
     if len(bars) and ax is None:
-        # The lengths are in no order, which would otherwise look like a mistake.
+        # The bars are sorted by importance and not by length, which needs saying.
         figure = axes[0].figure
         place = 0.5, 0.08 / (figure.bbox.height / figure.dpi)
         figure.text(*place, "Most important genes first", ha="center", size=FONT, c=GREY)
@@ -70,7 +74,7 @@ def stability(
     n_others: int = 5,
     ncols: int | None = None,
     ax: Axes | None = None,
-    show: bool = True,
+    show: bool | None = None,
 ) -> list[Axes] | None:
     """After `tl.stability`: draw how often each gene was chosen, and the threshold for stable.
 
@@ -92,17 +96,17 @@ def stability(
     others = (~table["in_signature"]).groupby(table["group"]).cumsum()
     table = table[table["in_signature"] | table["stable"] | (others <= n_others)]
     bars = table.assign(
-        label=table[gene_symbols or "names"], value=table["frequency"], full=table["in_signature"]
+        label=table[gene_symbols or "names"], value=table["frequency"], filled=table["in_signature"]
     )
     # The legend is one row, unless the figure is too narrow for that.
     stacked = len(panels) < 3 or ncols in (1, 2)
     footer = 0.05 + _LEGEND_LINE * (3 if stacked else 1)
-    axes = _draw_bars(panels, bars, "Selection frequency", ncols, ax, footer)
-    for own in axes:
-        if own.axison:
-            own.set_xlim(0, 1.02)
-            own.set_xticks([0, 0.5, 1])
-            own.axvline(threshold, **_THRESHOLD)
+    axes = _draw_bars(panels, bars, "Selection frequency", ncols=ncols, ax=ax, footer=footer)
+    for panel_ax in axes:
+        if panel_ax.axison:
+            panel_ax.set_xlim(0, 1.02)
+            panel_ax.set_xticks([0, 0.5, 1])
+            panel_ax.axvline(threshold, **_THRESHOLD)
 
     handles = [
         Patch(fc=GREY, ec=INK, lw=0.4, label="In the signature"),
@@ -118,24 +122,29 @@ def stability(
 
 
 def _draw_bars(
-    panels: Sequence[Heading], bars: pd.DataFrame, quantity: str, ncols: int | None,
-    ax: Axes | None, footer: float = 0.0,
-) -> list[Axes]:  # fmt: skip
-    """`bars` has a row per bar: its `group`, `label` and `value`, and whether it is `full`."""
+    panels: Sequence[Heading],
+    bars: pd.DataFrame,
+    quantity: str,
+    *,
+    ncols: int | None,
+    ax: Axes | None,
+    footer: float,
+) -> list[Axes]:
+    """`bars` has a row per bar: its `group`, `label` and `value`, and whether it is `filled`."""
     bars = bars.assign(label=[layout.one_line(label) for label in bars["label"]])
     rows = bars.groupby("group").indices
     tables = [bars.iloc[rows.get(panel.name, [])] for panel in panels]
-    heights = [LINE * (len(own) + 0.4) if len(own) else _EMPTY_HEIGHT for own in tables]
+    heights = [LINE * (len(table) + 0.4) if len(table) else _EMPTY_HEIGHT for table in tables]
     margins = Margins(left=max(layout.widest(bars["label"]) + 0.2, 0.3))
-    # The bars carry the colour; a strip above them would pass for one more.
+    # The bars carry the colour; a strip above them would look like another bar.
     titles = [panel._replace(colour=None) for panel in panels]
-    axes = layout.grid(titles, _WIDTH, heights, margins, ncols, ax, footer)
-    for own, panel, table in zip(axes, panels, tables, strict=True):
+    axes = layout.grid(titles, _WIDTH, heights, margins, ncols=ncols, ax=ax, footer=footer)
+    for panel_ax, panel, table in zip(axes, panels, tables, strict=True):
         if len(table):
-            _draw_panel(own, table, panel.colour)
-            layout.number_axis(own.xaxis, quantity, bins=4)
+            _draw_panel(panel_ax, table, panel.colour)
+            layout.number_axis(panel_ax.xaxis, quantity, bins=4)
         else:
-            layout.note(own, "No genes", panel.reason)
+            layout.note(panel_ax, "No genes", panel.reason)
     return axes
 
 
@@ -145,12 +154,12 @@ def _draw_panel(ax: Axes, bars: pd.DataFrame, colour: Any) -> None:
     boxes = [
         [(0, y - 0.36), (x, y - 0.36), (x, y + 0.36), (0, y + 0.36)] for y, x in enumerate(values)
     ]
-    looks = [(colour, INK, 0.4) if full else ("white", GREY, 0.8) for full in bars["full"]]
-    faces, edges, widths = zip(*looks, strict=True)
+    styles = [(colour, INK, 0.4) if filled else ("white", GREY, 0.8) for filled in bars["filled"]]
+    faces, edges, widths = zip(*styles, strict=True)
     ax.add_collection(PolyCollection(boxes, fc=faces, ec=edges, lw=widths), autolim=False)
     beside = layout.outside(ax, ax.get_yaxis_transform(), -3, 0)
-    for y, (label, full) in enumerate(zip(bars["label"], bars["full"], strict=True)):
-        ink = "black" if full else GREY
+    for y, (label, filled) in enumerate(zip(bars["label"], bars["filled"], strict=True)):
+        ink = "black" if filled else GREY
         ax.text(0, y, label, transform=beside, ha="right", va="center", size=FONT, c=ink, **PLAIN)
     low, high = 1.05 * np.array([min(values.min(), 0), max(values.max(), 0)])
     ax.set_xlim(low, high if high > low else 1)

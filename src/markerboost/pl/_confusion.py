@@ -12,11 +12,11 @@ from .._inputs import options
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import chosen, result_colours
-from ._layout import CLEAR, FONT, INK, Margins
-from ._limits import check_count
+from ._layout import CLEAR, FONT, INK, Margins, check_count
 
-# With more groups, a square has only the inches that its name needs.
-_MOST_NUMBERED, _TIGHT = 100, 0.125
+# Above this many groups, squares hold no numbers and are only as high as a line of text.
+_MAX_NUMBERED = 100
+_SMALL_SQUARE = 0.125
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 
@@ -28,7 +28,7 @@ def confusion(
     groups: Any = None,
     counts: bool = False,
     ax: Axes | None = None,
-    show: bool = True,
+    show: bool | None = None,
 ) -> Axes | None:
     """After `tl.evaluate`: draw which group the held-out cells of each group were taken for.
 
@@ -50,11 +50,12 @@ def confusion(
     cells = table.loc[names, names].to_numpy()
     percent = 100 * cells / table.loc[names].sum(axis=1).to_numpy().clip(1)[:, None]
     numbers = cells if options.flag("counts", counts) else percent.round().astype(int)
-    labels, colours = list(map(layout.one_line, names)), result_colours(adata, key, names)
+    labels = list(map(layout.one_line, names))
+    colours = result_colours(adata, key, names)
 
     font = FONT - (1 if n <= 20 else 2)
     needed = layout.widest([str(numbers.max())], font)
-    pitch = max(needed + 0.02, 0.3 if n <= 20 else 0.2) if n <= _MOST_NUMBERED else _TIGHT
+    pitch = max(needed + 0.02, 0.3 if n <= 20 else 0.2) if n <= _MAX_NUMBERED else _SMALL_SQUARE
     side = max(n * pitch, 1.4)
     room = layout.widest(labels) + 0.5
     ax = layout.frame(ax, side, side, Margins(left=room, right=0.85, below=room))

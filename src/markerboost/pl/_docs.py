@@ -12,12 +12,13 @@ ncols
 ax
     Axes to draw into, if there is one group to draw.
 show
-    Show the figure. If false, return its axes, one per group.""",
+    Show the figure. If false, return its axes, one per group. By default
+    `sc.settings.autoshow` decides.""",
     "single": """\
 ax
     Axes to draw into. By default a figure is made to fit the labels.
 show
-    Show the figure. If false, return its axes.""",
+    Show the figure. If false, return its axes. By default `sc.settings.autoshow` decides.""",
 }
 
 shared_docs = fill_docs(_DOCS)

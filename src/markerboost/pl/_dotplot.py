@@ -17,13 +17,16 @@ from .._types import Floats
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import group_colours, headings
-from ._layout import CLEAR, FONT, Margins
-from ._limits import MAX_PANELS
+from ._layout import CLEAR, FONT, MAX_PANELS, Margins
 
-# Inches: a dot's square, the legends, and the least size that holds them.
-_CELL, _LEGENDS, _LEAST = 0.2, 1.5, 1.9
+# In inches.
+_CELL = 0.2
+_LEGEND_WIDTH = 1.5
+_MIN_HEIGHT = 1.9
+# In square points.
 _LARGEST_DOT = 130
-_USUAL_GENES, _MOST_GENES = 60, 1000
+_DEFAULT_GENES = 60
+_MAX_GENES = 1000
 
 
 @shared_docs
@@ -38,7 +41,7 @@ def dotplot(
     standard_scale: Literal["var", "group"] | None = None,
     cmap: Any = None,
     ax: Axes | None = None,
-    show: bool = True,
+    show: bool | None = None,
 ) -> dict[str, Axes] | None:
     """Draw the best genes of each signature as scanpy's dot plot does, on the fitted matrix.
 
@@ -65,24 +68,25 @@ def dotplot(
     {single}
     """
     options.one_of("standard_scale", standard_scale, [None, "var", "group"])
-    result, signatures = _results.read(adata, key), headings(adata, key, groups)
+    result = _results.read(adata, key)
+    signatures = headings(adata, key, groups)
     if groupby is None:
         result.require_groups("Without groupby=, pl.dotplot")
         groupby = result.params["groupby"]
     labels = take_labels(adata, groupby)
     genes = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is None:
-        n_genes = min(max(round(_USUAL_GENES / max(genes["group"].nunique(), 1)), 1), 10)
+        n_genes = min(max(round(_DEFAULT_GENES / max(genes["group"].nunique(), 1)), 1), 10)
     genes = genes.groupby("group").head(options.whole_number("n_genes", n_genes, least=1))
     if genes.empty:
         reasons = {signature.reason for signature in signatures}
         reason = reasons.pop() if len(reasons) == 1 else "get.summary_df says why"
         return layout.finish({"mainplot_ax": layout.note(ax, "No genes", reason)}, show)
     rows = [name for name, size in zip(labels.names, labels.sizes, strict=True) if size]
-    if len(rows) > MAX_PANELS or len(genes) > _MOST_GENES:
+    if len(rows) > MAX_PANELS or len(genes) > _MAX_GENES:
         raise ValueError(
             f"There are {len(rows):,} rows and {len(genes):,} genes; the limits are {MAX_PANELS} "
-            f"and {_MOST_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
+            f"and {_MAX_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
         )
     if not rows:
         raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")
@@ -94,19 +98,21 @@ def dotplot(
     sizes = genes["group"].value_counts()
     signatures = [signature for signature in signatures if signature.name in sizes]
     edges = np.cumsum([0, *(sizes[signature.name] for signature in signatures)])
-    titles, upright, room = _titles([own.name for own in signatures], _CELL * np.diff(edges))
+    names = [signature.name for signature in signatures]
+    titles, upright, room = _titles(names, _CELL * np.diff(edges))
     margins = Margins(
         left=layout.widest(row_labels) + 0.25,
-        right=_LEGENDS,
+        right=_LEGEND_WIDTH,
         below=max(layout.widest(gene_labels) + 0.15, 0.35),
         above=0.25 + room,
     )
-    size = _CELL * (len(genes) + 0.6), max(_CELL * (len(rows) + 1), _LEAST)
+    size = _CELL * (len(genes) + 0.6), max(_CELL * (len(rows) + 1), _MIN_HEIGHT)
     main = layout.frame(ax, *size, margins)
     if ax is not None and not main.figure.figure.get_constrained_layout():
-        # The legends must stay within the space that the user gave. A layout would see to that.
-        box, width = main.get_position(), layout.inches_of(main)[0]
-        main.set_position(box.shrunk(max(1 - _LEGENDS / width, 0.3), 1))
+        # Without a layout engine, shrink the plot so that the legends fit in the given axes.
+        box = main.get_position()
+        width = layout.inches_of(main)[0]
+        main.set_position(box.shrunk(max(1 - _LEGEND_WIDTH / width, 0.3), 1))
     axes = _draw_dots(main, means, fractions, standard_scale, cmap)
     layout.name_ticks(main.xaxis, np.arange(len(genes)) + 0.5, gene_labels)
     layout.name_ticks(main.yaxis, np.arange(len(rows)) + 0.5, row_labels, CLEAR)
@@ -135,28 +141,27 @@ def _titles(names: list[str], widths: Floats) -> tuple[list[str], bool, float]:
 def _draw_dots(
     ax: Axes, means: Floats, fractions: Floats | None, scale: str | None, cmap: Any
 ) -> dict[str, Axes]:
-    """Rows × genes of dots, and their legends. Without fractions, the values have a sign."""
+    """Rows × genes of dots, and their legends. Signed values have no `fractions`."""
     if scale is not None:
         along = 0 if scale == "var" else 1
         spans = np.ptp(means, axis=along, keepdims=True)
         means = (means - means.min(axis=along, keepdims=True)) / np.where(spans > 0, spans, 1)
     limit = np.abs(means).max() if fractions is None and scale is None else 0
     y, x = np.indices(means.shape).reshape(2, -1) + 0.5
-    dots = ax.scatter(
-        x, y, _area(np.ones(means.size) if fractions is None else fractions.ravel()), means.ravel(),
-        cmap=cmap or ("RdBu_r" if limit else "Reds"), norm=Normalize(-limit or None, limit or None),
-        edgecolors="black", linewidths=0.2,
-    )  # fmt: skip
+    areas = _LARGEST_DOT if fractions is None else _area(fractions.ravel())
+    cmap = cmap or ("RdBu_r" if limit else "Reds")
+    norm = Normalize(-limit, limit) if limit else Normalize()
+    dots = ax.scatter(x, y, areas, means.ravel(), cmap=cmap, norm=norm, edgecolors="black", lw=0.2)
     ax.set(xlim=(-0.3, means.shape[1] + 0.3), ylim=(len(means) + 0.5, -0.5))
     ax.grid(visible=False)
 
     def legend(above: float, height: float, title: str) -> Axes:
         corner = ScaledTranslation(1, 0, ax.transAxes)  # type: ignore[arg-type]
         inches = ax.figure.dpi_scale_trans + corner
-        own = ax.inset_axes((0.2, above, _LEGENDS - 0.35, height), transform=inches)
-        own.set_title(title, size=FONT, y=1.0)
-        own.tick_params(labelsize=FONT)
-        return own
+        inset = ax.inset_axes((0.2, above, _LEGEND_WIDTH - 0.35, height), transform=inches)
+        inset.set_title(title, size=FONT, y=1.0)
+        inset.tick_params(labelsize=FONT)
+        return inset
 
     bar = legend(0, 0.12, f"{'Scaled mean' if scale else 'Mean'} expression\nin group")
     ax.figure.colorbar(dots, cax=bar, orientation="horizontal", ticks=MaxNLocator(3))

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from anndata import AnnData
 from matplotlib.colors import is_color_like
 
 from .. import _results, get
 from .._inputs.cells import as_labels, find_names, label_name, obs_column
-from ._layout import Heading
-from ._limits import check_count
+from ._layout import Heading, check_count
 
 
 def chosen(groups: Any, names: Sequence[str]) -> list[str]:
@@ -37,13 +37,16 @@ def result_colours(adata: AnnData, key: str, names: Sequence[str]) -> dict[str, 
 
 def group_colours(adata: AnnData, groupby: str | None, names: Sequence[str]) -> dict[str, Any]:
     """The colours that scanpy would give these groups, without storing them."""
-    known, stored = list(names), None
+    known = list(names)
+    stored = None
     if groupby is not None and groupby in adata.obs.columns:
         known = as_labels(obs_column(adata, groupby)).names
         stored = adata.uns.get(f"{groupby}_colors")
     if isinstance(stored, Mapping):
         by_name = {label_name(name): colour for name, colour in stored.items()}
         stored = [by_name.get(name) for name in known]
+    elif hasattr(stored, "compute"):  # `read_lazy` leaves the arrays of `uns` in dask
+        stored = np.asarray(stored)
     if stored is None or len(stored) < len(known) or not all(map(is_color_like, stored)):
         stored = default_palette(len(known))
     colours = dict(zip(known, stored, strict=False))
@@ -54,9 +57,9 @@ def default_palette(n: int) -> Sequence[Any]:
     cycle = matplotlib.rcParams["axes.prop_cycle"].by_key().get("color", [])
     if len(cycle) >= n:
         return cycle
-    # scanpy takes a second to import.
+    # Imported here, since scanpy takes seconds to load.
     import scanpy as sc
 
-    palettes = sc.pl.palettes
+    palettes = sc.pl.legacy.palettes
     choices = [palettes.default_20, palettes.default_28, palettes.default_102]
     return next((palette for palette in choices if len(palette) >= n), ["grey"] * n)

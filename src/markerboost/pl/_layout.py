@@ -8,7 +8,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -22,18 +22,22 @@ from matplotlib.transforms import ScaledTranslation, Transform
 
 from .._inputs import options
 
-T = TypeVar("T")
-
-FONT, TITLE_FONT = 8, 9
+MAX_PANELS = 400
+# Fonts are in points; other lengths are in inches unless they say otherwise.
+FONT = 8
+TITLE_FONT = 9
 LINE = 1.35 * FONT / 72
 # Room for an axis with numbers and a label.
-LEFT, BELOW = 0.7, 0.55
-INK, GREY = "0.15", "0.45"
+LEFT = 0.7
+BELOW = 0.55
+INK = "0.15"
+GREY = "0.45"
 # Users' names are never read as formulas.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-# In points: the thickness of a strip of group colour, and how far text must keep off to clear it.
-_STRIP, CLEAR = 4, 9
-_LONGEST = 60
+# In points: the thickness of a strip of group colour, and how far text must stand off to clear it.
+_STRIP = 4
+CLEAR = 9
+_MAX_LETTERS = 60
 
 
 class Margins(NamedTuple):
@@ -51,16 +55,22 @@ class Heading(NamedTuple):
     reason: str = ""  # why it has no genes
 
 
+def check_count(n: int, what: str = "panels") -> None:
+    if n > MAX_PANELS:
+        raise ValueError(f"There are {n:,} {what}; the limit is {MAX_PANELS}. Draw fewer groups.")
+
+
 def one_line(name: Any) -> str:
     """A name as a label. A very long one loses its middle."""
     text = " ".join(str(name).splitlines())
-    half = _LONGEST // 2
-    return text if len(text) <= _LONGEST else f"{text[:half]}…{text[1 - half :]}"
+    half = _MAX_LETTERS // 2
+    return text if len(text) <= _MAX_LETTERS else f"{text[:half]}…{text[1 - half :]}"
 
 
 def widest(texts: Iterable[str], size: float = FONT) -> float:
-    """In inches."""
-    texts, font = list(texts), FontProperties(size=size)
+    """The width of the widest text, in inches."""
+    texts = list(texts)
+    font = FontProperties(size=size)
     # Adding up letters is many times faster than setting each text.
     widths = {letter: _advance(letter, font) for letter in set().union(*texts)}
     return 1.08 / 72 * max((sum(map(widths.__getitem__, text)) for text in texts), default=0.0)
@@ -68,7 +78,7 @@ def widest(texts: Iterable[str], size: float = FONT) -> float:
 
 @lru_cache(maxsize=4096)
 def _advance(letter: str, font: FontProperties) -> float:
-    """In points. Between two bars, the blank sides of a letter count too."""
+    """A letter's width in points, measured between two bars so that its blank sides count."""
     within, bars = (
         text_to_path.get_text_width_height_descent(text, font, ismath=False)[0]
         for text in (f"|{letter}|", "||")
@@ -81,22 +91,31 @@ def inches_of(ax: Axes) -> tuple[float, float]:
 
 
 def frame(ax: Axes | None, width: float, height: float, margins: Margins) -> Axes:
-    """The user's axes, or else new ones of this size in a figure of their own."""
+    """The user's axes, or else new ones of this size in a new figure."""
     if ax is not None:
         if not isinstance(ax, Axes):
             raise TypeError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
         return ax
     left, right, below, above = margins
-    across, up = left + width + right, below + height + above
-    figure = plt.figure(figsize=(across, up), layout="none")
-    figure.subplots_adjust(left / across, below / up, 1 - right / across, 1 - above / up)
+    page_width = left + width + right
+    page_height = below + height + above
+    figure = plt.figure(figsize=(page_width, page_height), layout="none")
+    figure.subplots_adjust(
+        left / page_width, below / page_height, 1 - right / page_width, 1 - above / page_height
+    )
     return figure.add_subplot()
 
 
 def grid(
-    headings: Sequence[Heading], width: float, heights: Sequence[float], margins: Margins,
-    ncols: int | None, ax: Axes | None, footer: float = 0.0,
-) -> list[Axes]:  # fmt: skip
+    headings: Sequence[Heading],
+    width: float,
+    heights: Sequence[float],
+    margins: Margins,
+    *,
+    ncols: int | None,
+    ax: Axes | None,
+    footer: float = 0.0,
+) -> list[Axes]:
     """A titled panel per heading, in rows that line up at the top. `footer` is room below them."""
     n = len(headings)
     if ncols is None:
@@ -115,19 +134,23 @@ def grid(
         ends = np.cumsum(margins.above + 0.1 + 1.3 * TITLE_FONT / 72 * n_lines + tallest)
         ends += margins.below * np.arange(len(rows))
         pitch = margins.left + width + margins.right
-        across, up = pitch * ncols, ends[-1] + margins.below + footer
-        figure, axes = plt.figure(figsize=(across, up), layout="none"), []
+        page_width = pitch * ncols
+        page_height = ends[-1] + margins.below + footer
+        figure = plt.figure(figsize=(page_width, page_height), layout="none")
+        axes = []
         for k, height in enumerate(heights):
             row, column = divmod(k, ncols)
-            x, y = column * pitch + margins.left, up - ends[row] + tallest[row] - height
-            axes.append(figure.add_axes((x / across, y / up, width / across, height / up)))
+            x = column * pitch + margins.left
+            y = page_height - ends[row] + tallest[row] - height
+            box = x / page_width, y / page_height, width / page_width, height / page_height
+            axes.append(figure.add_axes(box))
 
-    for own, title, heading in zip(axes, titles, headings, strict=True):
-        # A given height spares matplotlib a slow search for one.
+    for panel, title, heading in zip(axes, titles, headings, strict=True):
         pad = 4 if heading.colour is None else CLEAR + 1
-        own.set_title(title, fontsize=TITLE_FONT, loc="center", y=1.0, pad=pad, **PLAIN)
+        # Without `y`, matplotlib measures every label to place the title, which is slow.
+        panel.set_title(title, fontsize=TITLE_FONT, loc="center", y=1.0, pad=pad, **PLAIN)
         if heading.colour is not None:
-            strips(own, "top", [(0, 1)], [heading.colour], own.transAxes)
+            strips(panel, "top", [(0, 1)], [heading.colour], panel.transAxes)
     return axes
 
 
@@ -146,18 +169,21 @@ def outside(ax: Axes, transform: Transform, x: float, y: float) -> Transform:
 
 
 def strips(
-    ax: Axes, side: str, spans: Iterable[tuple[float, float]], colours: Sequence[Any],
+    ax: Axes,
+    side: str,
+    spans: Iterable[tuple[float, float]],
+    colours: Sequence[Any],
     transform: Transform | None = None,
-) -> None:  # fmt: skip
+) -> None:
     """Strips of group colour along the left, bottom or top. Spans are in data units by default."""
-    off = _STRIP / 2 + 2
+    offset = _STRIP / 2 + 2
     if side == "left":
         lines = [[(0.0, a), (0.0, b)] for a, b in spans]
-        transform = outside(ax, transform or ax.get_yaxis_transform(), -off, 0)
+        transform = outside(ax, transform or ax.get_yaxis_transform(), -offset, 0)
     else:
         y = float(side == "top")
         lines = [[(a, y), (b, y)] for a, b in spans]
-        transform = outside(ax, transform or ax.get_xaxis_transform(), 0, off if y else -off)
+        transform = outside(ax, transform or ax.get_xaxis_transform(), 0, offset if y else -offset)
     collection = LineCollection(
         lines, colors=colours, linewidths=_STRIP, capstyle="butt", transform=transform
     )
@@ -178,25 +204,17 @@ def names_above(ax: Axes, places: Any, names: Sequence[str], pad: float, *, upri
         ax.text(x, 1, name, transform=above, **style)
 
 
-class _TicksInView(MaxNLocator):
-    """Ticks are the dearest part of a panel, and matplotlib also makes those that it will hide."""
-
-    def tick_values(self, vmin: float, vmax: float) -> Any:
-        ticks = np.asarray(super().tick_values(vmin, vmax))
-        return ticks[np.abs(ticks - (vmin + vmax) / 2) <= abs(vmax - vmin) * (0.5 + 1e-9)]
-
-
 def number_axis(axis: Axis, label: str, *, bins: int = 4, integer: bool = False) -> None:
     ax = axis.axes
     axis.set_label_text(label, size=FONT)
-    # As for titles, a given place spares a search.
+    # A fixed place keeps the label within the margins.
     if axis is ax.xaxis:
         axis.set_label_coords(0.5, 0, outside(ax, ax.transAxes, 0, -20))
     else:
         axis.set_label_coords(0, 0.5, outside(ax, ax.transAxes, -34, 0))
         # A power of ten goes above the label, clear of the title and the ticks.
         axis.get_offset_text().set_x((0.04 - LEFT) / inches_of(ax)[0])
-    axis.set_major_locator(_TicksInView(bins, integer=integer, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(bins, integer=integer, steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="x" if axis is ax.xaxis else "y", scilimits=(-3, 4))
     axis.get_offset_text().set_fontsize(FONT)
     axis.set_tick_params(labelsize=FONT, length=3, gridOn=False)
@@ -214,7 +232,13 @@ def note(ax: Axes | None, text: str, reason: str = "") -> Axes:
     return ax
 
 
-def finish(axes: T, show: bool) -> T | None:
+def finish[T](axes: T, show: bool | None) -> T | None:
+    """Show the figure, or else return its axes."""
+    if show is None:
+        # Imported here, since scanpy takes seconds to load and the commands do not need it.
+        import scanpy as sc
+
+        show = sc.settings.autoshow
     if not show:
         return axes
     plt.show()

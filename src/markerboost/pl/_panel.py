@@ -7,7 +7,6 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
-from matplotlib.lines import Line2D
 
 from .. import get
 from . import _layout as layout
@@ -15,7 +14,20 @@ from ._docs import shared_docs
 from ._groups import chosen, default_palette, result_colours
 from ._layout import FONT, LINE, Margins
 
-_MOST_NAMED, _MOST_IN_LEGEND, _LEGEND_ROWS = 64, 102, 27
+_MAX_NAMED = 64
+_MAX_IN_LEGEND = 102
+_LEGEND_ROWS = 27
+_LEGEND_STYLE: dict[str, Any] = {
+    "loc": "upper left",
+    "bbox_to_anchor": (1, 1),
+    "fontsize": FONT,
+    "frameon": False,
+    "borderpad": 0,
+    "labelspacing": 0.3,
+    "handlelength": 1.6,
+    "handletextpad": 0.5,
+    "columnspacing": 1.0,
+}
 
 
 @shared_docs
@@ -26,14 +38,14 @@ def panel(
     groups: Any = None,
     gene_symbols: str | None = None,
     ax: Axes | None = None,
-    show: bool = True,
+    show: bool | None = None,
 ) -> Axes | None:
     """After `tl.panel`: draw held-out accuracy against the number of genes, to choose a budget.
 
     Thick lines are the accuracy and macro F1 over all groups, and thin ones the F1 of each group.
     The gene that each size adds is named along the top, for up to 64 genes and where names fit.
     Genes that were given rather than chosen are shaded. The names are those of the final panel;
-    each fold chose its own genes, so a jump in a score need not lie under the gene that causes it.
+    each fold chose its genes anew, so a jump in a score need not lie under the gene that causes it.
 
     Parameters
     ----------
@@ -53,12 +65,15 @@ def panel(
     if len(colours) > 1 and len(set(map(to_hex, colours.values()))) == 1:
         # scanpy makes over a hundred groups all grey, and here only colour tells lines apart.
         colours = dict(zip(colours, default_palette(len(colours)), strict=False))
-    sizes, given = np.arange(len(genes)) + 1, genes["included"].to_numpy(bool)
+    sizes = np.arange(len(genes)) + 1
+    given = genes["included"].to_numpy(bool)
     names = list(map(layout.one_line, genes[gene_symbols or "names"]))
-    names = names if len(names) <= _MOST_NAMED else []
+    names = names if len(names) <= _MAX_NAMED else []
 
-    labels = ["Accuracy", "Macro F1", *["Given genes"] * bool(given.any())]
-    if len(colours) <= _MOST_IN_LEGEND:
+    labels = ["Accuracy", "Macro F1"]
+    if given.any():
+        labels.append("Given genes")
+    if len(colours) <= _MAX_IN_LEGEND:
         labels += map(layout.one_line, colours)
     else:
         labels.append("F1 of a group")
@@ -76,8 +91,8 @@ def panel(
     shades = [ax.axvspan(x - 0.5, x + 0.5, fc="0.92", lw=0, zorder=0) for x in sizes[given]]
     handles += shades[:1]
     f1 = scores.pivot(index="group", columns="n_genes", values="f1").loc[list(colours)]
-    for own, colour in zip(f1.to_numpy(), colours.values(), strict=True):
-        handles.append(ax.add_line(Line2D(f1.columns, own, color=colour, linewidth=0.8, **style)))
+    for row, colour in zip(f1.to_numpy(), colours.values(), strict=True):
+        handles += ax.plot(f1.columns, row, color=colour, linewidth=0.8, **style)
     ax.set(xlim=(0.5, len(genes) + 0.5), ylim=(0, 1.02))
     layout.number_axis(ax.xaxis, "Genes in the panel", bins=8, integer=True)
     layout.number_axis(ax.yaxis, "Held-out score (F1 for groups)", bins=6)
@@ -90,11 +105,7 @@ def panel(
         ax.vlines(sizes[: len(names)], 0, 1, "0.93", lw=0.4, zorder=0.4, transform=height)
 
     # Names go in afterwards, since a legend skips a label that starts with an underscore.
-    legend = ax.legend(
-        handles[: len(labels)], ["-"] * len(labels), loc="upper left", bbox_to_anchor=(1, 1),
-        ncols=ncols, fontsize=FONT, frameon=False, borderpad=0, labelspacing=0.3,
-        handlelength=1.6, handletextpad=0.5, columnspacing=1.0, borderaxespad=0.8,
-    )  # fmt: skip
+    legend = ax.legend(handles[: len(labels)], ["-"] * len(labels), ncols=ncols, **_LEGEND_STYLE)
     for entry, label in zip(legend.get_texts(), labels, strict=True):
         entry.set(text=label, **layout.PLAIN)
     for line in legend.get_lines()[2:]:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.lines import Line2D
 from scipy.optimize import isotonic_regression
 
 from .._inputs import options
@@ -14,12 +13,22 @@ from .._types import Floats
 from . import _layout as layout
 from ._layout import FONT, LINE, PLAIN, Heading, Margins
 
-_WIDTH, _HEIGHT, _LEADER = 2.1, 1.8, 0.2
+_WIDTH = 2.1
+_HEIGHT = 1.8
+_LEADER = 0.2  # the line from the end of a path to its label
 # Dark enough to read as text.
 _COLOURS = [
-    "#1f77b4", "#d95f02", "#1b9e4b", "#d62728", "#7b4fb0",
-    "#8c564b", "#d63fa0", "#8a8a00", "#0e9aa7", "#222222",
-]  # fmt: skip
+    "#1f77b4",
+    "#d95f02",
+    "#1b9e4b",
+    "#d62728",
+    "#7b4fb0",
+    "#8c564b",
+    "#d63fa0",
+    "#8a8a00",
+    "#0e9aa7",
+    "#222222",
+]
 
 
 class Panel(NamedTuple):
@@ -35,40 +44,38 @@ def draw_panels(
     labels = [list(map(layout.one_line, panel.names[:n_labels])) for panel in panels]
     heights = [max(_HEIGHT, LINE * max(map(len, labels)))] * len(panels)
     margins = Margins(right=_LEADER + 0.1 + max(map(layout.widest, labels)))
-    axes = layout.grid([panel.heading for panel in panels], _WIDTH, heights, margins, ncols, ax)
-    for own, panel, names in zip(axes, panels, labels, strict=True):
+    headings = [panel.heading for panel in panels]
+    axes = layout.grid(headings, _WIDTH, heights, margins, ncols=ncols, ax=ax)
+    for panel_ax, panel, names in zip(axes, panels, labels, strict=True):
         if panel.path.size:
-            _draw_lines(own, panel.path, names)
+            _draw_lines(panel_ax, panel.path, names)
         else:
-            layout.note(own, "No genes", panel.heading.reason)
+            layout.note(panel_ax, "No genes", panel.heading.reason)
     return axes
 
 
 def _draw_lines(ax: Axes, path: Floats, labels: Sequence[str]) -> None:
     width, height = layout.inches_of(ax)
     path = np.vstack([np.zeros(path.shape[1]), path])
-    steps, n = np.arange(len(path)), len(labels)
+    steps = np.arange(len(path))
+    n = len(labels)
     colours = [_COLOURS[j % len(_COLOURS)] for j in range(n)]
     margin = 0.04 * np.ptp(path)
-    low, high = path.min() - margin, path.max() + margin
+    low = path.min() - margin
+    high = path.max() + margin
     ax.set_xlim(0, steps[-1])
     ax.set_ylim(low, high)
-    # A boosted coefficient rests at most steps, so its corners are few.
-    corners = np.ones(path.shape, bool)
-    corners[1:-1] = np.diff(path, 2, axis=0) != 0
-    lines = [(steps[kept], line[kept]) for line, kept in zip(path.T, corners.T, strict=True)]
-    if rest := list(map(np.column_stack, lines[n:])):
-        grey = LineCollection(rest, colors="0.8", linewidths=0.7, zorder=1)
+    if unlabelled := [np.column_stack([steps, line]) for line in path.T[n:]]:
+        grey = LineCollection(unlabelled, colors="0.8", linewidths=0.7, zorder=1)
         ax.add_collection(grey, autolim=False)
 
     ends = (path[-1, :n] - low) / (high - low)
-    places, x = _spread(ends, min(LINE / height, 1 / max(n, 1))), 1 + _LEADER / width
+    places = _spread(ends, min(LINE / height, 1 / max(n, 1)))
+    x = 1 + _LEADER / width
+    style = {"transform": ax.transAxes, "va": "center", "size": FONT, **PLAIN}
     for j, label in enumerate(labels):
-        ax.add_line(Line2D(*lines[j], color=colours[j], linewidth=1.3, zorder=3 - j / n))
-        ax.text(
-            x, places[j], label, transform=ax.transAxes, va="center", size=FONT, c=colours[j],
-            **PLAIN,
-        )  # fmt: skip
+        ax.plot(steps, path[:, j], color=colours[j], linewidth=1.3, zorder=3 - j / n)
+        ax.text(x, places[j], label, c=colours[j], **style)
     leaders = [[(1, end), (x - 0.015, place)] for end, place in zip(ends, places, strict=True)]
     thin = LineCollection(leaders, colors=colours, linewidths=0.5, transform=ax.transAxes)
     ax.add_collection(thin, autolim=False).set_clip_on(False)
@@ -79,7 +86,8 @@ def _draw_lines(ax: Axes, path: Floats, labels: Sequence[str]) -> None:
 
 def _spread(wanted: Floats, gap: float) -> Floats:
     """The nearest heights within 0 to 1 that keep their order and lie `gap` apart."""
-    order, stack = np.argsort(wanted, kind="stable"), gap * np.arange(len(wanted))
+    order = np.argsort(wanted, kind="stable")
+    stack = gap * np.arange(len(wanted))
     places = np.empty(len(wanted))
     if len(wanted):
         fitted = isotonic_regression(wanted[order] - stack).x

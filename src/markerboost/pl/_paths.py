@@ -23,7 +23,7 @@ def paths(
     n_labels: int = 20,
     ncols: int | None = None,
     ax: Axes | None = None,
-    show: bool = True,
+    show: bool | None = None,
 ) -> list[Axes] | None:
     """Draw how each signature grew: one figure with a panel per group and a line per gene.
 
@@ -44,11 +44,11 @@ def paths(
         if heading.name not in by_group:
             panels.append(Panel(heading, np.empty((0, 0)), []))
             continue
-        own = by_group[heading.name]
-        ranks, firsts, columns = np.unique(own["rank"], return_index=True, return_inverse=True)
+        changes = by_group[heading.name]
+        ranks, firsts, columns = np.unique(changes["rank"], return_index=True, return_inverse=True)
         # The table has a row for each change; a coefficient holds until the next one.
-        latest = np.zeros((own["step"].max(), len(ranks)), int)
-        latest[own["step"] - 1, columns] = np.arange(len(own)) + 1
-        path = np.append(0.0, own["coefficient"])[np.maximum.accumulate(latest)]
-        panels.append(Panel(heading, path, own[gene_symbols or "names"].iloc[firsts].tolist()))
+        latest = np.zeros((changes["step"].max(), len(ranks)), int)
+        latest[changes["step"] - 1, columns] = np.arange(len(changes)) + 1
+        path = np.append(0.0, changes["coefficient"])[np.maximum.accumulate(latest)]
+        panels.append(Panel(heading, path, changes[gene_symbols or "names"].iloc[firsts].tolist()))
     return finish(draw_panels(panels, n_labels, ncols, ax), show)

@@ -12,6 +12,7 @@ from types import ModuleType
 
 import matplotlib.pyplot as plt
 import pytest
+import scanpy as sc
 
 import markerboost as mb
 
@@ -83,6 +84,17 @@ def test_the_examples_run(page):
         else:
             escapes = re.match(r"py|ipython|sh|zsh|bash|console|\{code", language)
             assert not escapes, f"{page}:{line} would not be run. Mark it as python or bash."
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "pbmc68k" in page.read_text(encoding="utf-8")],
+    ids=lambda page: page.name,
+)
+@pytest.mark.usefixtures("reader")
+def test_examples_on_scanpys_data_run_under_its_v2_preset(page):
+    with sc.settings.override(preset=sc.Preset.ScanpyV2Preview):
+        test_the_examples_run(page)
 
 
 def test_ci_runs_the_readmes_commands():

@@ -29,7 +29,11 @@ def results(notebook):
 
 
 @pytest.mark.notebooks
-def test_runs_and_gives_what_it_shows(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("preset", ["scanpy-v1", "scanpy-v2-preview"])
+def test_runs_and_gives_what_it_shows(name, preset, tmp_path, monkeypatch):
+    if preset != "scanpy-v1" and "pbmc68k" not in str(read(name)):
+        pytest.skip("The presets differ in scanpy's data, which this tutorial does not use.")
+    monkeypatch.setenv("SCANPY_PRESET", preset)
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("TQDM_DISABLE", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

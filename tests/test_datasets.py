@@ -37,3 +37,27 @@ def test_counts_are_poisson(rate):
 def test_too_few_genes():
     with pytest.raises(ValueError, match="need 110 genes"):
         mb.datasets.simulate(100, 50)
+
+
+@pytest.mark.parametrize(("conditions", "per_donor"), [("paired", 2), ("unpaired", 1)])
+def test_planted_responses(conditions, per_donor):
+    adata = mb.datasets.simulate(6000, 200, 2, conditions=conditions, donor_effect=0)
+    assert (adata.obs.groupby("donor")["condition"].nunique() == per_donor).all()
+    treated = (adata.obs["condition"] == "treated").to_numpy()
+    planted = adata.var["response_of"].notna().to_numpy()
+    assert adata.var["response_of"].value_counts().to_dict() == {
+        "shared": 6,
+        "type_0": 6,
+        "type_1": 0,
+    }
+    for name in ("type_0", "type_1"):
+        cells = (adata.obs["cell_type"] == name).to_numpy()
+        x = adata.X[:, planted].toarray()
+        changes = np.log2(x[cells & treated].mean(axis=0) / x[cells & ~treated].mean(axis=0))
+        expected = 2 * adata.var["response_sign"] * adata.var["response_of"].isin(["shared", name])
+        np.testing.assert_allclose(changes, expected[planted], atol=0.9)
+
+
+def test_too_few_genes_for_the_responses():
+    with pytest.raises(ValueError, match="responses need 30 genes, but the markers leave 10"):
+        mb.datasets.simulate(100, 120, conditions="paired")

@@ -1,6 +1,7 @@
 """Simulated data with known markers."""
 
 from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ _DEPTH_SPREAD = 0.35
 # Each cell takes one of a few states. Genes that vary over them are correlated and overdispersed.
 _N_STATES = 4
 _STATE_SPREAD = 0.25
+_RESPONSE_FOLD = 4.0
 
 
 def simulate(
@@ -33,6 +35,8 @@ def simulate(
     fold_change: float = 12.0,
     type_effect: float = 0.15,
     donor_effect: float = 0.2,
+    conditions: Literal["paired", "unpaired"] | None = None,
+    n_responses: int = 6,
     rng: int | np.random.Generator | None = 0,
 ) -> AnnData:
     """Simulate droplet-like counts with uneven, nested cell types, donors and known markers.
@@ -58,6 +62,13 @@ def simulate(
         The standard deviation of the log fold change that a type, or a donor, has on every gene.
         With `type_effect=0` the planted markers are the only differences between types, and with
         `fold_change=1` as well there are none.
+    conditions
+        Add a control and a treated condition. With `"paired"` each donor has both, and each of
+        the two samples has half a `donor_effect` of its own. With `"unpaired"` every second donor
+        is treated.
+    n_responses
+        With `conditions`: the genes that the treatment changes about fourfold in all types, and
+        as many more in each of `type_0`, `type_2` and so on. Every second gene goes down.
     rng
         A seed or a generator.
 
@@ -65,12 +76,16 @@ def simulate(
     -------
     Counts as float32 CSR in `X`; `cell_type`, `lineage` and `donor` in `obs`; and in
     `var["marker_of"]` and `var["lineage_marker_of"]` what each gene marks, or a missing value.
+    With `conditions` also `obs["condition"]`, `var["response_of"]` (`"shared"`, a type, or a
+    missing value) and `var["response_sign"]`.
     """
     options.whole_number("n_cells", n_cells, least=1)
     options.whole_number("n_genes", n_genes, least=1)
     options.whole_number("n_groups", n_groups, least=1)
     options.whole_number("n_donors", n_donors, least=1)
     options.whole_number("n_markers", n_markers, least=0)
+    options.whole_number("n_responses", n_responses, least=0)
+    options.one_of("conditions", conditions, [None, "paired", "unpaired"])
     options.number("fold_change", fold_change, least=1)
     options.number("type_effect", type_effect, least=0)
     options.number("donor_effect", donor_effect, least=0)
@@ -83,6 +98,13 @@ def simulate(
         raise ValueError(
             f"{n_groups} types in {n_lineages} lineages with {n_markers} markers each need "
             f"{n_planted} genes, but n_genes is {n_genes}. Lower n_markers."
+        )
+    # The first set of responses is the shared one.
+    responders = np.append(n_groups, np.arange(0, n_groups, 2))
+    if conditions and len(responders) * n_responses > n_genes - n_planted:
+        raise ValueError(
+            f"The responses need {len(responders) * n_responses} genes, but the markers leave "
+            f"{n_genes - n_planted}. Lower n_responses."
         )
     if n_cells < n_groups:
         raise ValueError(f"{n_cells} cells cannot hold {n_groups} types.")
@@ -103,12 +125,31 @@ def simulate(
             by_type[group, planted[marked]] *= folds[marked]
     by_donor = random.lognormal(0, donor_effect, (n_donors, n_genes))
     by_state = random.lognormal(0, _STATE_SPREAD, (_N_STATES, n_genes))
-    background = base * by_donor[:, None] * by_state  # donors × states × genes
+    samples, by_sample = donors, by_donor
+    profiles, by_profile = types, by_type
+    if conditions:
+        treated = random.integers(2, size=n_cells) if conditions == "paired" else donors % 2
+        free = random.permutation(np.setdiff1d(np.arange(n_genes), planted))
+        responses = free[: len(responders) * n_responses].reshape(len(responders), n_responses)
+        signs = (-1) ** np.arange(n_responses)
+        # Either way, a gene's higher level is that of a well-detected gene.
+        levels = random.lognormal(np.log(1.5), 0.3, responses.shape)
+        base[responses] = levels / _RESPONSE_FOLD ** (signs > 0)
+        changes = _RESPONSE_FOLD ** (signs * random.uniform(0.75, 1.25, responses.shape))
+        by_treatment = np.ones((n_groups, n_genes))
+        by_treatment[:, responses[0]] = changes[0]
+        by_treatment[responders[1:, None], responses[1:]] = changes[1:]
+        profiles = types + n_groups * treated
+        by_profile = np.vstack([by_type, by_type * by_treatment])
+        if conditions == "paired":
+            samples = donors + n_donors * treated
+            by_sample = random.lognormal(0, donor_effect / 2, (2 * n_donors, n_genes))
+            by_sample *= np.vstack([by_donor, by_donor])
+    background = base * by_sample[:, None] * by_state  # samples × states × genes
 
     def rates_of(cells: Ints) -> Floats:
-        return (
-            background[donors[cells], states[cells]] * by_type[types[cells]] * depths[cells, None]
-        )
+        rates = background[samples[cells], states[cells]] * by_profile[profiles[cells]]
+        return rates * depths[cells, None]
 
     def draw(job: tuple[Ints, np.random.Generator]) -> sparse.csr_matrix:
         cells, random = job
@@ -127,10 +168,18 @@ def simulate(
         "lineage": _named("lineage", lineage_of[types], n_lineages),
         "donor": _named("donor", donors, n_donors),
     }
-    var = {
+    var: dict[str, Any] = {
         "marker_of": _named("type", np.where(marker_of < n_groups, marker_of, -1), n_groups),
         "lineage_marker_of": _named("lineage", np.maximum(marker_of - n_groups, -1), n_lineages),
     }
+    if conditions:
+        response_of = np.full(n_genes, -1)
+        response_of[responses] = responders[:, None]
+        names = [*obs["cell_type"].categories, "shared"]
+        obs["condition"] = pd.Categorical.from_codes(treated, ["control", "treated"])
+        var["response_of"] = pd.Categorical.from_codes(response_of, names)
+        var["response_sign"] = np.zeros(n_genes, int)
+        var["response_sign"][responses] = signs
     return AnnData(
         counts,
         obs=pd.DataFrame(obs, index=[f"cell_{i}" for i in range(n_cells)]),

@@ -1,1 +1,1 @@
-"""Speed, memory and quality beside the peers. Run `python -m benchmarks --help`."""
+"""Benchmarks: `python -m benchmarks --help`. docs/benchmarks.md has the results."""

@@ -1,43 +1,82 @@
+"""Run markerboost and its peers side by side, and print a Markdown table for each section."""
+
 import argparse
 import os
+import pkgutil
 import platform
-import subprocess
 import sys
+import time
+import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from . import allboost, atlas, commands, corners, gblinear, panels, resampling
-from .common import Report, quieten
+from . import sections
+from .processes import in_new_process, revision
+from .runner import run_section
+from .table import fill_page
 
-SECTIONS = {
-    **allboost.SECTIONS,
-    **gblinear.SECTIONS,
-    **resampling.SECTIONS,
-    **panels.SECTIONS,
-    **commands.SECTIONS,
-    **corners.SECTIONS,
-    **atlas.SECTIONS,
-}
+SECTIONS = [module.name for module in pkgutil.iter_modules(sections.__path__)]
+ON_REQUEST = ("against", "atlas")
 
-parser = argparse.ArgumentParser(description="Run markerboost and its peers side by side.")
-parser.add_argument("files", nargs="*", type=Path, help="labelled .h5ad files of raw counts")
-parser.add_argument("--groupby", default="cell_type", help="the label column of the files")
-parser.add_argument(
-    "--only", action="append", choices=SECTIONS, help="run this section; repeatable"
-)
-arguments = parser.parse_args()
 
-names = arguments.only or list(SECTIONS)
-if len(names) == 1:
-    quieten()
-    print(f"## {names[0]}\n")
-    SECTIONS[names[0]](Report(), arguments.files, arguments.groupby)
-    print()
-else:
-    versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
-    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}\n", flush=True)
-    # A process each: a child inherits its parent's peak memory, and hangs in an OpenMP pool that
-    # its parent has used.
-    for name in names:
-        options = ["--only", name, "--groupby", arguments.groupby, *arguments.files]
-        subprocess.run([sys.executable, "-m", "benchmarks", *options], check=True)
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "words",
+        nargs="*",
+        metavar="SECTION|FILE",
+        help=f"sections to run, from {', '.join(SECTIONS)} (default: all but "
+        f"{' and '.join(ON_REQUEST)}), and labelled .h5ad files of raw counts",
+    )
+    parser.add_argument("--groupby", default="cell_type", help="the label column of the files")
+    parser.add_argument("--against", metavar="REV", help="time this checkout against a commit")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--write", action="store_true", help="fill the tables of docs/benchmarks.md")
+    mode.add_argument("--small", action="store_true", help="simulate little, to check that it runs")
+    arguments = parser.parse_intermixed_args()
+
+    arguments.files = [Path(word) for word in arguments.words if word not in SECTIONS]
+    for path in arguments.files:
+        if not path.is_file():
+            parser.error(f"{path} is neither a section nor a file")
+    usual = [name for name in SECTIONS if name not in ON_REQUEST]
+    named = [word for word in arguments.words if word in SECTIONS]
+    arguments.sections = named or (["against"] if arguments.against else usual)
+    if "against" in named and not arguments.against:
+        parser.error("the section `against` needs --against REV")
+    return arguments
+
+
+def machine():
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scanpy"))
+    system = f"{platform.system()} on {platform.machine()}"
+    cores = os.process_cpu_count()
+    return f"{system}, {cores} cores, Python {platform.python_version()}, {libraries}."
+
+
+def main():
+    arguments = parse_arguments()
+    failed = []
+    print(machine())
+    if arguments.write:
+        fill_page("machine", machine())
+    with revision(arguments.against) as other:
+        options = arguments.files, arguments.groupby, arguments.small, other
+        for name in arguments.sections:
+            print(f"\n## {name}\n", flush=True)
+            start = time.monotonic()
+            try:
+                # So that no section finds the memory, threads or kernels of another.
+                table = in_new_process(run_section, name, *options)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+                continue
+            print(f"\n({time.monotonic() - start:.0f} s)")
+            if arguments.write and table and not fill_page(name, table):
+                print("The page has no place for this table.")
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
+
+
+main()

@@ -74,7 +74,7 @@ def rename(adata):
 
 def test_paths(pbmc):
     mb.tl.allboost(pbmc, "bulk_labels", use_raw=True)
-    axes = mb.pl.paths(pbmc, show=False)
+    axes = mb.pl.paths(pbmc, standardize=False, show=False)
     assert len({ax.figure for ax in axes}) == 1
     for ax, (group, genes) in zip(axes, mb.get.marker_dict(pbmc).items(), strict=True):
         assert ax.get_title() == group
@@ -176,7 +176,7 @@ def test_programs(adata):
 def test_coefficients(adata):
     mb.tl.allboost(adata, "cell_type", direction="both")
     groups = ["type_3", "type_0"]
-    axes = mb.pl.coefficients(adata, groups=groups, n_genes=4, show=False)
+    axes = mb.pl.coefficients(adata, groups=groups, n_genes=4, standardize=False, show=False)
     for ax, group in zip(axes, groups, strict=True):
         markers = mb.get.markers_df(adata, group).head(4)
         assert (ax.get_title(), texts(ax.texts)) == (group, markers["names"].tolist())
@@ -235,11 +235,35 @@ def test_dotplot_is_scanpys_of_the_fitted_matrix(counts, adata, source):
     assert_allclose(a.get_facecolor(), b.get_facecolor(), atol=0.01)
 
 
+def test_dotplot_on_its_side(adata):
+    mb.tl.allboost(rename(adata), "cell_type")
+    flat, turned = (
+        mb.pl.dotplot(adata, n_genes=2, swap_axes=swap, show=False)["mainplot_ax"]
+        for swap in (False, True)
+    )
+    assert texts(turned.get_yticklabels()) == texts(flat.get_xticklabels())
+    assert texts(turned.get_xticklabels()) == texts(flat.get_yticklabels()) == NAMES
+    assert_allclose(turned.collections[0].get_offsets(), flat.collections[0].get_offsets()[:, ::-1])
+    assert_allclose(turned.collections[0].get_array(), flat.collections[0].get_array())
+    assert_legible(turned.figure)
+    # Each strip of colour is centred on its group's dots.
+    for ax, axis in ((flat, 1), (turned, 0)):
+        dots, strips = ax.collections[:2]
+        centres = strips.get_transform().transform(np.mean(strips.get_segments(), axis=1))
+        rows = np.unique(ax.transData.transform(dots.get_offsets())[:, axis])
+        assert_allclose(np.sort(centres[:, axis]), rows)
+
+
 def test_dotplot_of_scaled_and_of_changed_data(pbmc):
-    mb.tl.allboost(pbmc, "bulk_labels")
+    mb.tl.allboost(pbmc, "bulk_labels", use_raw=False)
     axes = mb.pl.dotplot(pbmc, show=False)
     assert "size_legend_ax" not in axes
-    assert np.ptp(axes["mainplot_ax"].collections[0].get_sizes()) == 0
+    # The z-scores of the 13 CD34+ cells reach 7, yet every gene has a strong dot.
+    dots = axes["mainplot_ax"].collections[0]
+    shades = dots.norm(dots.get_array()).reshape(10, -1)
+    assert dots.get_array().max() > 6
+    assert shades.max(axis=0).min() > 0.7
+    assert_legible(dots.figure)
     scaled = mb.pl.dotplot(pbmc, standard_scale="var", show=False)
     assert scaled["color_legend_ax"].get_xlim() == (0, 1)
     pbmc.X = pbmc.X * 2
@@ -400,4 +424,5 @@ def test_tiny_coefficients(adata):
     adata.X = adata.X * 1e4
     mb.tl.allboost(rename(adata), "cell_type")
     for plot in (mb.pl.paths, mb.pl.coefficients):
-        assert any("1e" in text for text in assert_legible(plot(adata, show=False)[0].figure))
+        figure = plot(adata, standardize=False, show=False)[0].figure
+        assert any("1e" in text for text in assert_legible(figure))

@@ -45,7 +45,7 @@ def plot_boosting_coefficient_paths(
         lines = path[:, moved]
         order = np.argsort(-np.abs(lines[-1]), kind="stable")
         panels.append(Panel(Heading(title), lines[:, order], [names[j] for j in moved[order]]))
-    figure = draw_panels(panels, n_labels, ncols)[0].figure
+    figure = draw_panels(panels, "Coefficient", n_labels, ncols)[0].figure
     assert isinstance(figure, Figure)
     return figure
 

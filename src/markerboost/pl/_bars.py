@@ -16,7 +16,7 @@ from .. import _results, get
 from .._inputs import options
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import panel_headings
+from ._groups import coefficient_units, panel_headings
 from ._layout import FONT, GREY, INK, LINE, PLAIN, Heading, Margins
 
 _WIDTH = 1.6
@@ -33,11 +33,12 @@ def coefficients(
     groups: Any = None,
     gene_symbols: str | None = None,
     n_genes: int | None = None,
+    standardize: bool = True,
     ncols: int | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> list[Axes] | None:
-    """Draw each signature's coefficients as bars, the most important gene first.
+    """Draw the effect of each signature's genes as bars, the most important gene first.
 
     Parameters
     ----------
@@ -46,16 +47,18 @@ def coefficients(
     {gene_symbols}
     n_genes
         How many genes of each signature to draw; all by default.
+    {standardize}
     {panels}
     """
     panels = panel_headings(adata, key, groups)
     table = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is not None:
         table = table.groupby("group").head(options.whole_number("n_genes", n_genes, least=1))
+    units, quantity = coefficient_units(table, standardize)
     bars = table.assign(
-        label=table[gene_symbols or "names"], value=table["coefficient"], filled=True
+        label=table[gene_symbols or "names"], value=table["coefficient"] * units, filled=True
     )
-    axes = _draw_bars(panels, bars, "Coefficient", ncols=ncols, ax=ax, footer=_LEGEND_LINE)
+    axes = _draw_bars(panels, bars, quantity, ncols=ncols, ax=ax, footer=_LEGEND_LINE)
     if len(bars) and ax is None:
         # The bars are sorted by importance and not by length, which needs saying.
         figure = axes[0].figure

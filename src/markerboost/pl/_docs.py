@@ -6,6 +6,10 @@ _DOCS = {
     "key": "key\n    The `key_added` of the fit.",
     "groups": "groups\n    The groups to draw, in this order; all by default.",
     "gene_symbols": "gene_symbols\n    A column of `var` to label the genes with.",
+    "standardize": """\
+standardize
+    Draw each coefficient times its gene's standard deviation, so that genes can be compared.
+    If false, draw the coefficients, which are largest for genes that vary little.""",
     "panels": """\
 ncols
     Panels per row.

@@ -1,14 +1,16 @@
-"""The groups of a plot, and their colours."""
+"""What plots take from a stored result: its groups, their colours, and its units."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import is_color_like
 
 from .. import _results, get
+from .._inputs import options
 from .._inputs.cells import as_labels, find_names, label_name, obs_column
 from ._layout import Heading, check_count
 
@@ -29,6 +31,14 @@ def panel_headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
     """For a plot with a panel per group. Too many are refused before any table is read."""
     check_count(len(_results.read(adata, key).select(groups)))
     return headings(adata, key, groups)
+
+
+def coefficient_units(markers: pd.DataFrame, standardize: bool) -> tuple[pd.Series, str]:
+    """What to multiply each marker's coefficient by, and the name of the product."""
+    # Results from before 0.3 do not hold the standard deviations.
+    if options.flag("standardize", standardize) and "std" in markers:
+        return markers["std"], "Effect per SD"
+    return pd.Series(1.0, markers.index), "Coefficient"
 
 
 def result_colours(adata: AnnData, key: str, names: Sequence[str]) -> dict[str, Any]:

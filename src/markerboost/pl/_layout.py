@@ -175,26 +175,28 @@ def strips(
     colours: Sequence[Any],
     transform: Transform | None = None,
 ) -> None:
-    """Strips of group colour along the left, bottom or top. Spans are in data units by default."""
-    offset = _STRIP / 2 + 2
-    if side == "left":
-        lines = [[(0.0, a), (0.0, b)] for a, b in spans]
-        transform = outside(ax, transform or ax.get_yaxis_transform(), -offset, 0)
+    """Strips of group colour along one side of the axes. Spans are in data units by default."""
+    edge = float(side in ("top", "right"))
+    offset = (_STRIP / 2 + 2) * (1 if edge else -1)
+    if side in ("left", "right"):
+        lines = [[(edge, a), (edge, b)] for a, b in spans]
+        transform = outside(ax, transform or ax.get_yaxis_transform(), offset, 0)
     else:
-        y = float(side == "top")
-        lines = [[(a, y), (b, y)] for a, b in spans]
-        transform = outside(ax, transform or ax.get_xaxis_transform(), 0, offset if y else -offset)
+        lines = [[(a, edge), (b, edge)] for a, b in spans]
+        transform = outside(ax, transform or ax.get_xaxis_transform(), 0, offset)
     collection = LineCollection(
         lines, colors=colours, linewidths=_STRIP, capstyle="butt", transform=transform
     )
+    # Snapped to pixels, the ends of a strip would move off its row.
+    collection.set_snap(False)
     ax.add_collection(collection, autolim=False).set_clip_on(False)
 
 
 def name_ticks(axis: Axis, places: Any, names: Sequence[str], pad: float = 3) -> None:
     """Names along an axis; on the x axis they stand upright."""
     axis.set_tick_params(length=0, pad=pad)
-    rotation = 90 if axis is axis.axes.xaxis else 0
-    axis.set_ticks(places, names, size=FONT, rotation=rotation, **PLAIN)
+    turn: dict[str, Any] = {"rotation": 90} if axis is axis.axes.xaxis else {"va": "center"}
+    axis.set_ticks(places, names, size=FONT, **turn, **PLAIN)
 
 
 def names_above(ax: Axes, places: Any, names: Sequence[str], pad: float, *, upright: bool) -> None:
@@ -202,6 +204,12 @@ def names_above(ax: Axes, places: Any, names: Sequence[str], pad: float, *, upri
     above = outside(ax, ax.get_xaxis_transform(), 0, pad)
     for x, name in zip(places, names, strict=True):
         ax.text(x, 1, name, transform=above, **style)
+
+
+def names_right(ax: Axes, places: Any, names: Sequence[str], pad: float) -> None:
+    right = outside(ax, ax.get_yaxis_transform(), pad, 0)
+    for y, name in zip(places, names, strict=True):
+        ax.text(1, y, name, transform=right, va="center", size=FONT, **PLAIN)
 
 
 def number_axis(axis: Axis, label: str, *, bins: int = 4, integer: bool = False) -> None:

@@ -38,7 +38,7 @@ class Panel(NamedTuple):
 
 
 def draw_panels(
-    panels: Sequence[Panel], n_labels: int, ncols: int | None, ax: Axes | None = None
+    panels: Sequence[Panel], quantity: str, n_labels: int, ncols: int | None, ax: Axes | None = None
 ) -> list[Axes]:
     options.whole_number("n_labels", n_labels, least=0)
     labels = [list(map(layout.one_line, panel.names[:n_labels])) for panel in panels]
@@ -49,6 +49,8 @@ def draw_panels(
     for panel_ax, panel, names in zip(axes, panels, labels, strict=True):
         if panel.path.size:
             _draw_lines(panel_ax, panel.path, names)
+            layout.number_axis(panel_ax.xaxis, "Step", integer=True)
+            layout.number_axis(panel_ax.yaxis, quantity, bins=5)
         else:
             layout.note(panel_ax, "No genes", panel.heading.reason)
     return axes
@@ -79,9 +81,6 @@ def _draw_lines(ax: Axes, path: Floats, labels: Sequence[str]) -> None:
     leaders = [[(1, end), (x - 0.015, place)] for end, place in zip(ends, places, strict=True)]
     thin = LineCollection(leaders, colors=colours, linewidths=0.5, transform=ax.transAxes)
     ax.add_collection(thin, autolim=False).set_clip_on(False)
-
-    layout.number_axis(ax.xaxis, "Step", integer=True)
-    layout.number_axis(ax.yaxis, "Coefficient", bins=5)
 
 
 def _spread(wanted: Floats, gap: float) -> Floats:

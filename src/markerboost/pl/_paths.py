@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from .. import get
 from ._docs import shared_docs
-from ._groups import panel_headings
+from ._groups import coefficient_units, panel_headings
 from ._layout import finish
 from ._path_panels import Panel, draw_panels
 
@@ -21,6 +21,7 @@ def paths(
     groups: Any = None,
     gene_symbols: str | None = None,
     n_labels: int = 20,
+    standardize: bool = True,
     ncols: int | None = None,
     ax: Axes | None = None,
     show: bool | None = None,
@@ -34,10 +35,13 @@ def paths(
     {gene_symbols}
     n_labels
         How many of a panel's most important genes to label. The others are grey.
+    {standardize}
     {panels}
     """
     headings = panel_headings(adata, key, groups)
     steps = get.path_df(adata, groups, key=key, gene_symbols=gene_symbols)
+    markers = get.markers_df(adata, groups, key=key)
+    units, quantity = coefficient_units(markers, standardize)
     by_group = dict(iter(steps.groupby("group")))
     panels = []
     for heading in headings:
@@ -50,5 +54,6 @@ def paths(
         latest = np.zeros((changes["step"].max(), len(ranks)), int)
         latest[changes["step"] - 1, columns] = np.arange(len(changes)) + 1
         path = np.append(0.0, changes["coefficient"])[np.maximum.accumulate(latest)]
+        path *= units[markers["group"] == heading.name].to_numpy()[ranks - 1]
         panels.append(Panel(heading, path, changes[gene_symbols or "names"].iloc[firsts].tolist()))
-    return finish(draw_panels(panels, n_labels, ncols, ax), show)
+    return finish(draw_panels(panels, quantity, n_labels, ncols, ax), show)

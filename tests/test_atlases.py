@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import markerboost as mb
-from markerboost._matrix import blocks
+from markerboost._matrix import moments
 from markerboost._matrix.sources import files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr:UserWarning")
@@ -164,15 +164,15 @@ def test_damaged_zarr(counts, tmp_path, damage):
 
 def test_ctrl_c(counts, tmp_path, monkeypatch):
     monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 500)
-    data, calls, moments = in_store(counts, tmp_path / "a.zarr"), [], blocks.moments
+    data, calls, of_block = in_store(counts, tmp_path / "a.zarr"), [], moments.of_block
 
     def interrupted(*arguments):
         calls.append(1)
         if len(calls) == 3:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return moments(*arguments)
+        return of_block(*arguments)
 
-    monkeypatch.setattr(blocks, "moments", interrupted)
+    monkeypatch.setattr(moments, "of_block", interrupted)
     with pytest.raises(KeyboardInterrupt):
         mb.tl.allboost(data, "cell_type", n_jobs=2)
     assert len(calls) < 20  # of over a hundred blocks

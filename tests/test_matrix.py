@@ -7,7 +7,6 @@ import pytest
 from helpers import factor_data
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.linalg import block_diag
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
@@ -46,9 +45,8 @@ def test_reductions(container, normalise):
         assert_allclose(view.to_csc(view.counts() + 1, np.float32).toarray(), dense, rtol=1e-6)
         with pytest.raises(RuntimeError, match="changed while"):
             view.to_csc((view.counts() - 1).clip(0), np.float64)
-        for height in (7, 64, 200):
-            tiles = np.split(dense, range(height, len(dense), height))
-            assert_allclose(view.to_tiles(height, np.float64).toarray(), block_diag(*tiles))
+        assert_allclose(view.to_dense(), dense)
+        assert_allclose(view.label_sums(labels, 5), members @ dense)
 
         for width in (1, 11, 70):
             vectors, weights = (
@@ -64,6 +62,35 @@ def test_reductions(container, normalise):
             sets = [np.array(genes, int) for genes in sets]
             for own, gram in zip(sets, view.grams(sets), strict=True):
                 assert_allclose(gram, dense[:, own].T @ dense[:, own])
+
+
+@pytest.mark.parametrize("base", [None, 2.0, "counts"])
+@pytest.mark.usefixtures("small_blocks")
+def test_values_before_the_logarithm(layout, base):
+    counts = np.round(factor_data(0, n=150, p=90)[0] ** 2)
+    amounts = 1e4 * counts / counts.sum(axis=1, keepdims=True)
+    values = {None: amounts, 2.0: np.log2(1 + amounts), "counts": np.log1p(amounts)}[base]
+    if base == "counts":
+        matrix = take_matrix(layout(counts), "X", 2).matrix.log_normalised(1e4, counts.sum(axis=1))
+    else:
+        matrix = replace(take_matrix(layout(values), "X", 2).matrix, log_base=base)
+    labels = np.arange(150) % 3
+    members = np.eye(4)[labels].T
+    task = [lambda piece, places: piece.unlogged().label_sums(labels[places], 4)]
+    for view in (matrix, at_hand(matrix)):
+        moments = view.moments(labels, 4, unlogged=True)
+        assert_allclose(moments.sums, members @ values)
+        assert_allclose(moments.unlogged_sums, members @ amounts)
+        assert_allclose(moments.unlogged_squares, members @ amounts**2)
+        assert_allclose(moments.peaks[:3], [values[labels == k].max(axis=0) for k in range(3)])
+        assert_allclose(view.unlogged().to_dense(), amounts)
+        least = view.unlogged().row_summaries()[:, 4]
+        assert_allclose(least, np.where(amounts > 0, amounts, np.inf).min(axis=1))
+        relogged = view.take_rows(np.arange(9, 150)).relogged(1 / least[9:])
+        assert_allclose(relogged.to_dense(), np.log1p(amounts / least[:, None])[9:])
+        assert_allclose(relogged.unlogged().to_dense(), (amounts / least[:, None])[9:])
+        [sums] = together([view], task, np.add, 1)
+        assert_allclose(sums, members @ amounts)
 
 
 def test_grams_over_several_tiles(container):

@@ -9,9 +9,9 @@ import numpy as np
 from .._matrix import Matrix
 from .._matrix.sources.files import open_file
 from .._matrix.sources.memory import in_memory
+from .._matrix.threads import in_slices
 from .._types import Array, Floats
 from .arrays import LARGEST, not_finite, well_formed
-from .structure import in_parts
 
 
 class Checked(NamedTuple):
@@ -65,14 +65,16 @@ def survey(
     """Check the values of a whole matrix, in one pass."""
     totals, values = None, matrix.source.values
     if values is None:
-        totals, lows, highs, fractions = matrix.row_summaries().T.copy()
+        totals, lows, highs, fractions = matrix.row_summaries().T[:4].copy()
     else:
-        parts = in_parts(lambda part: _range(values[part]), len(values), values.size, matrix.n_jobs)
+        parts = in_slices(
+            lambda part: _range(values[part]), len(values), values.size, matrix.n_jobs
+        )
         lows, highs, fractions = np.array(parts).T
     low, high = float(lows.min()), float(highs.max())
     if not -LARGEST <= low <= high <= LARGEST:
         if totals is None:
-            _, lows, highs, _ = matrix.row_summaries().T
+            lows, highs = matrix.row_summaries().T[1:3]
         row = int(np.argmin((lows >= -LARGEST) & (highs <= LARGEST)))
         [line] = matrix.take_rows(np.array([row])).to_csr().toarray()
         column = int(np.argmin(np.abs(line) <= LARGEST))

@@ -1,24 +1,13 @@
 """Whether a sparse matrix is well formed. Neither our kernels nor scipy's check any bounds."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from .._matrix.sources.memory import unsigned
-from .._matrix.threads import map_threads
-from .._types import Array, Ints
+from .._matrix.indices import OUT_OF_RANGE, REPEATED, SORTED, UNSORTED, state_of_indices
+from .._types import Array
 
-SORTED, UNSORTED, REPEATED, _OUT_OF_RANGE = range(4)
-_VALUES_PER_TASK = 2**20
-
-
-def in_parts(function: Callable[[slice], Any], length: int, size: int, n_jobs: int) -> list[Any]:
-    """`function` of slices that cover `range(length)`, which stands for `size` values."""
-    step = max(length * _VALUES_PER_TASK // max(size, 1), 1)
-    parts = [slice(start, start + step) for start in range(0, max(length, 1), step)]
-    return list(map_threads(function, parts, n_jobs if len(parts) > 4 else 1))
+__all__ = ["REPEATED", "SORTED", "UNSORTED", "check_structure", "usual_indices"]
 
 
 def check_structure(data: Any, name: str, n_jobs: int = 1) -> int:
@@ -75,20 +64,15 @@ def _compressed(data: Any, n_jobs: int) -> int:
         "its indptr must rise from 0",
     )
     _require(indptr[-1] <= min(len(data.indices), len(data.data)), "its indptr runs past its data")
-    indices = unsigned(data.indices if usual_indices(data.indices) else data.indices.astype(int))
-
-    def inspect(part: slice) -> int:
-        return _inspect(indices, indptr[:-1][part], indptr[1:][part], width)
-
-    state = max(in_parts(inspect, n_lines, len(indices), n_jobs))
-    _require(state != _OUT_OF_RANGE, "an index is out of range")
+    indices = data.indices if usual_indices(data.indices) else data.indices.astype(int)
+    state = state_of_indices(indices, indptr, width, n_jobs)
+    _require(state != OUT_OF_RANGE, "an index is out of range")
     return state
 
 
 def _coordinates(data: Any) -> None:
-    axes = getattr(data, "coords", None) or (data.row, data.col)
-    _integers(*axes)
-    for indices, size in zip(axes, data.shape, strict=True):
+    _integers(*data.coords)
+    for indices, size in zip(data.coords, data.shape, strict=True):
         _require(indices.shape == data.data.shape, "its indices and data differ in length")
         _within(indices, size)
 
@@ -112,36 +96,3 @@ def _keys(data: Any) -> None:
     keys = np.array(list(data.keys())).reshape(-1, data.ndim)
     for indices, size in zip(keys.T, data.shape, strict=True):
         _within(indices, size)
-
-
-@njit(nogil=True, cache=True)
-def _inspect(indices: Array, starts: Ints, stops: Ints, width: int) -> int:
-    """The worst finding among the given rows, which follow one another."""
-    if len(starts) == 0 or _all_sorted(indices, starts, stops, width):
-        return SORTED
-    state = UNSORTED
-    last_seen = np.zeros(width, np.int32)
-    for i in range(len(starts)):
-        for index in indices[starts[i] : stops[i]]:
-            if index >= np.uint64(width):
-                return _OUT_OF_RANGE
-            if last_seen[index] == i + 1:
-                state = REPEATED
-            last_seen[index] = i + 1
-    return state
-
-
-@njit(nogil=True, cache=True)
-def _all_sorted(indices: Array, starts: Ints, stops: Ints, width: int) -> bool:
-    """Whether indices rise within each row, and stay in range."""
-    # One loop over all rows runs in vector lanes, however short the rows are.
-    flat = indices[starts[0] : stops[-1]]
-    later, falls, inside = flat[1:], 0, True
-    for k in range(len(later)):
-        falls += later[k] <= flat[k]
-    for i in range(len(starts)):
-        if starts[i] < stops[i]:
-            inside &= indices[stops[i] - 1] < np.uint64(width)
-            if starts[i] > starts[0]:  # a fall from one row to the next is in order
-                falls -= indices[starts[i]] <= indices[starts[i] - 1]
-    return inside and falls == 0

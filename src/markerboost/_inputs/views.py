@@ -16,11 +16,12 @@ def element(adata: AnnData, pick: Callable[[AnnData], Any], name: str, *, by_gen
     """`pick(adata)`: a matrix with a row per cell and, if `by_gene`, a column per gene of `var`."""
     if not adata.is_view:
         return pick(adata)
-    # anndata has no public way from a view to what it shows.
-    whole = pick(adata._adata_ref)
+    layers: Any = adata.layers
+    whole = pick(layers.parent_mapping.parent)
+    rows, columns = layers.subset_idx
     cells, genes = (
         index if isinstance(index, slice) else np.asarray(index)
-        for index in (adata._oidx, adata._vidx if by_gene else slice(None))
+        for index in (rows, columns if by_gene else slice(None))
     )
     if hasattr(whole, "to_delayed") and whole.ndim == 2:
         return checked_chunks(whole, name)[cells][:, genes]

@@ -1,10 +1,13 @@
 """The one way to compile a loop."""
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import Any, overload
 
-from numba import njit
+import numba
 
 
 @overload
@@ -19,9 +22,11 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """
     if function is None:
         return partial(kernel, **options)
-    jit = partial(njit, nogil=True, error_model="numpy", **options)
+    jit = numba.njit(nogil=True, cache=True, error_model="numpy", **options)
     try:
-        return jit(cache=True)(function)
+        return jit(function)
     except RuntimeError:
-        # numba found no folder that it may write to, so each process compiles for itself.
-        return jit(cache=False)(function)
+        # numba found no folder that it may write to. scanpy's import would fail for that too.
+        numba.config.CACHE_DIR = folder = tempfile.mkdtemp(prefix="markerboost-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return jit(function)

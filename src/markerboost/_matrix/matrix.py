@@ -1,24 +1,23 @@
 """A cells × genes matrix as solvers see it. Each method that returns numbers is one pass."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any, Self, TypeVar
+from itertools import pairwise
+from operator import iadd
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from .._types import Array, Floats, Ints
-from . import blocks, kernels
-from .blocks import Moments
-from .columns import joined
-from .kernels import Block
-from .sources.base import Job, Source, Task
-
-R = TypeVar("R")
-
-_OFF = np.empty(0)
+from . import blocks, moments
+from .grams import GramLayout
+from .moments import Moments
+from .reading import Block, Reading
+from .sampling import by_label
+from .sources.base import Job, Source, Stored
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,13 @@ class Matrix:
     rows: Ints  # increasing
     genes: Ints  # distinct
     n_jobs: int
-    scales: Floats | None = None  # per row of the source
-    offsets: Floats | None = None  # per column of the source
+    # What is done to the stored values, in this order.
+    unlog: float = 0.0  # `expm1(unlog * value)`, unless this is 0
+    scales: Floats | None = None  # times a factor per row of the source
+    log: bool = False  # `log1p`, only after scales
+    offsets: Floats | None = None  # less a constant per column of the source
+    #: The base in which the values that are read are `log1p` of an amount, if they are.
+    log_base: float | None = None
     #: Gives the rows of the source in an order that is the same however the cells are stored.
     shuffle: Callable[[], Ints] | None = None
 
@@ -65,62 +69,62 @@ class Matrix:
 
     def log_normalised(self, target_sum: float, totals: Floats) -> Self:
         """`log1p` of the values, after scaling each row of the source from its total to this."""
-        return replace(self, scales=target_sum / np.where(totals > 0, totals, 1.0))
+        scales = target_sum / np.where(totals > 0, totals, 1.0)
+        return replace(self, scales=scales, log=True, log_base=math.e)
+
+    def unlogged(self) -> Self:
+        """The values before their `log1p` and without offsets; as they are if they are no logs."""
+        is_stored_log = self.log_base is not None and not self.log
+        unlog = self._log_of_base if is_stored_log else self.unlog
+        return replace(self, unlog=unlog, log=False, offsets=None, log_base=None)
+
+    def relogged(self, factors: Floats) -> Self:
+        """`log1p` of the unlogged values times a factor per row."""
+        scales = np.ones(self.source.shape[0]) if self.scales is None else self.scales.copy()
+        scales[self.rows] *= factors
+        return replace(self.unlogged(), scales=scales, log=True, log_base=math.e)
 
     def row_summaries(self) -> Floats:
-        """Cells × (total, lowest, highest, how far from whole); the range is taken to hold zero."""
-        return np.concatenate(list(self.map(kernels.row_summaries)))
+        """Cells × (total, lowest, highest, how far from whole, least positive value or infinity).
 
-    def moments(self, labels: Ints, n_labels: int) -> Moments:
-        """Statistics of the cells that share a label, for labels in `range(n_labels)`."""
+        The range is taken to hold zero.
+        """
+        return np.concatenate(list(self._map(blocks.row_summaries)))
+
+    def moments(self, labels: Ints, n_labels: int, unlogged: bool = False) -> Moments:
+        """Statistics of the cells that share a label, for labels in `range(n_labels)`.
+
+        With `unlogged`, the same pass gives the peaks and the sums of `self.unlogged()`. The matrix
+        must then have no offsets.
+        """
+        function = partial(moments.of_block, unlogged, self._log_of_base)
         # Blocks with few labels have few sums to hand on.
-        order = blocks.by_label(labels) if self.source.any_order else None
-        add = partial(blocks.add_moments, n_labels)
-        total = blocks.for_all_labels(
-            n_labels, *self.reduce(blocks.moments, add, labels, order=order)
-        )
-        has_zeros = total.counts.sum(axis=0) < self.shape[0]
-        lows = np.where(has_zeros, np.minimum(total.lows, 0.0), total.lows)
-        return total._replace(
-            lows=lows, highs=np.where(has_zeros, np.maximum(total.highs, 0.0), total.highs)
-        )
+        order = by_label(labels) if self.source.any_order else None
+        total = self._reduce(function, partial(moments.add, n_labels), labels, order=order)
+        return moments.for_all_labels(n_labels, total)
+
+    def label_sums(self, labels: Ints, n_labels: int) -> Floats:
+        """The sums of `moments` alone."""
+        function = partial(blocks.label_sums, n_labels, np.float64)
+        return self._reduce(function, iadd, labels.astype(np.int64))
 
     def counts(self) -> Array:
         """Each gene's number of non-zero values."""
-        return self.reduce(blocks.counts, blocks.add_arrays)[0]
+        return self.moments(np.zeros(self.shape[0], np.int64), 1).counts[0]
 
     def xt_dot(self, vectors: Floats) -> Floats:
         """`vectors.T @ X`, for cells × k vectors."""
-        [total] = self.reduce(blocks.products, blocks.add_arrays, vectors)
-        return np.ascontiguousarray(total)
+        return np.ascontiguousarray(self._reduce(blocks.xt_dot, iadd, vectors))
 
     def gram_dot(self, genes: Ints, weights: Floats) -> Floats:
         """`(X[:, genes] @ weights).T @ X`, for distinct genes."""
-        [total] = self.reduce(partial(blocks.gram_products, genes, weights), blocks.add_arrays)
-        return np.ascontiguousarray(total)
+        return np.ascontiguousarray(self._reduce(partial(blocks.gram_dot, genes, weights), iadd))
 
     def grams(self, sets: Sequence[Ints]) -> list[Floats]:
         """`X[:, genes].T @ X[:, genes]` for each set of genes."""
-        union, members = np.unique(np.concatenate(sets), return_inverse=True)
-        sizes = [len(genes) for genes in sets]
-        widths = [m + -m % kernels.QUAD for m in sizes]
-        starts, spans = blocks.bounds(sizes).tolist(), blocks.bounds(np.square(widths)).tolist()
-        places = [members[a:b] for a, b in pairwise(starts)]
-        if len(sets) > 1 and len(union) ** 2 < spans[-1]:
-            [gram] = self.grams([union])
-            return [gram[own[:, None], own] for own in places]
-        # Any gene will do to fill a set up to its width.
-        edges, filled = blocks.bounds(widths), np.zeros(sum(widths), np.uint32)
-        for at, own in zip(edges.tolist(), places, strict=False):
-            filled[at : at + len(own)] = own
-        function = partial(blocks.grams, filled, edges, spans[-1])
-        [total] = self.take_genes(union).reduce(function, blocks.add_arrays)
-        parts = zip(sizes, widths, pairwise(spans), strict=True)
-        return [kernels.mirrored(total[a:b].reshape(w, w), m) for m, w, (a, b) in parts]
-
-    def map_csr(self, function: Callable[[Any], R]) -> Iterator[R]:
-        """`function` of each block of rows as a CSR matrix, in order."""
-        return self.map(partial(blocks.with_csr, function))
+        layout = GramLayout(sets)
+        function = partial(blocks.grams, layout.genes, layout.quads)
+        return layout.matrices(self.take_genes(layout.union)._reduce(function, iadd))
 
     def dot(self, weights: Floats) -> Floats:
         """`X @ weights`, for genes × k weights."""
@@ -129,70 +133,91 @@ class Matrix:
             return np.concatenate(list(self.map_csr(lambda rows: (rows @ few).toarray())))
         return np.concatenate(list(self.map_csr(lambda rows: rows @ weights)))
 
+    def map_csr[R](self, function: Callable[[Any], R]) -> Iterator[R]:
+        """`function` of each block of rows, in order. It gets a CSR copy that it may change."""
+        return self._map(partial(blocks.with_csr, function))
+
     def to_csr(self) -> Any:
         """The non-zero values by row."""
-        parts = list(self.map(blocks.by_row))
+        parts = list(self._map(partial(blocks.nonzero_rows, np.float64)))
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def to_dense(self, dtype: Any = np.float64) -> Array:
-        return np.concatenate(list(self.map_csr(lambda rows: rows.astype(dtype).toarray())))
+        out = np.empty(self.shape, dtype)
+        first = 0
+        for part in self._map(partial(blocks.to_dense, dtype)):
+            if len(part) == len(out):
+                return part
+            out[first : first + len(part)] = part
+            first += len(part)
+        return out
 
     def to_csc(self, counts: Array, dtype: Any) -> Any:
-        """The values by column, padded with zeros to `counts`, a bound on the non-zero ones."""
-        pieces = self.map_tiles(partial(blocks.by_column, dtype), self.shape[0])
-        return joined(pieces, counts[None], dtype)
+        """The values by column, padded with zeros to `counts`, a bound on the non-zero ones.
 
-    def to_tiles(self, height: int, dtype: Any) -> Any:
-        """The same with the columns anew for each tile: cells × (tiles · genes), in two passes."""
-        counts = np.zeros((-(-self.shape[0] // height), self.shape[1]), np.int64)
-        for tile, [own] in self.map_tiles(blocks.counts, height):
-            counts[tile] += own
-        return joined(self.map_tiles(partial(blocks.by_column, dtype), height), counts, dtype)
+        The bound lets each block go straight to its place, so the matrix is never held twice.
+        """
+        indptr = np.append(0, counts.cumsum(dtype=np.int64))
+        values, rows = np.zeros(indptr[-1], dtype), np.zeros(indptr[-1], np.int32)
+        ends = indptr[:-1].copy()
+        first = 0
+        for part in self._map(partial(blocks.nonzero_columns, dtype)):
+            lengths = np.diff(part.indptr)
+            places = (ends - part.indptr[:-1]).repeat(lengths) + np.arange(part.nnz)
+            ends += lengths
+            if (ends > indptr[1:]).any():
+                raise RuntimeError("The matrix changed while it was being read.")
+            values[places] = part.data
+            rows[places] = part.indices + first
+            first += part.shape[0]
+        indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
+        return sparse.csc_array((values, rows, indptr), self.shape)
 
     def checksum(self) -> int:
         """Equal for equal values in equal places, whatever the container."""
-        return sum(map(int, self.map(kernels.checksum, np.arange(self.shape[0])))) % 2**64
+        return sum(self._map(blocks.checksum, np.arange(self.shape[0]))) % 2**64
 
-    def map(self, function: Callable[..., R], *per_cell: Array) -> Iterator[R]:
+    def _map[R](self, function: Callable[..., R], *per_cell: Array) -> Iterator[R]:
         """`function(block, *its rows of per_cell)` for each block, in order."""
-        return self.source.map(self._task(function), self._jobs(per_cell), self.genes, self.n_jobs)
+        task = partial(_run, function, self._reading())
+        return self.source.map(task, self._jobs(per_cell), self.genes, self.n_jobs)
 
-    def map_tiles(self, function: Callable[[Block], R], height: int) -> Iterator[tuple[int, R]]:
-        """The same, with blocks cut again every `height` cells: each one's tile and result."""
-        tiles = np.arange(self.shape[0]) // height
-        return chain.from_iterable(self.map(partial(blocks.per_tile, function), tiles))
-
-    def reduce(
+    def _reduce[R](
         self,
         function: Callable[..., R],
         add: Callable[[R, R], R],
         *per_cell: Array,
         order: Ints | None = None,
     ) -> R:
-        """`function(block, *its rows of per_cell)` added up, over the cells in some `order`."""
-        jobs = self._jobs(per_cell, order)
-        return self.source.reduce(self._task(function), add, jobs, self.genes, self.n_jobs)
+        """The same added up, over the cells in some `order`."""
+        task = partial(_run, function, self._reading())
+        return self.source.reduce(task, add, self._jobs(per_cell, order), self.genes, self.n_jobs)
 
-    def _columns(self) -> dict[str, Any]:
-        """The fields of a `Block` that say which columns to read."""
-        wanted, slots = np.empty(0, np.uint8), np.empty(0, np.uint32)
-        width = self.source.shape[1]
-        if len(self.genes) < width or not np.array_equal(self.genes, np.arange(width)):
-            wanted, slots = np.zeros(width, np.uint8), np.zeros(width, np.uint32)
-            wanted[self.genes], slots[self.genes] = 1, np.arange(len(self.genes))
-        offsets = _OFF if self.offsets is None else self.offsets[self.genes]
-        return {"genes": self.genes, "wanted": wanted, "slots": slots, "offsets": offsets}
+    @property
+    def _log_of_base(self) -> float:
+        return 0.0 if self.log_base is None else math.log(self.log_base)
 
-    def _task(self, function: Callable[..., Any]) -> Task:
-        return partial(blocks.run, function, self._columns())
+    def _reading(self) -> Reading:
+        offsets = None if self.offsets is None else self.offsets[self.genes]
+        return Reading(self.source.shape[1], self.genes, self.unlog, self.log, offsets)
 
     def _jobs(self, per_cell: Sequence[Array], order: Ints | None = None) -> list[Job]:
         rows = self.rows
         if order is not None:
-            rows, per_cell = rows[order], [array[order] for array in per_cell]
+            rows = rows[order]
+            per_cell = [array[order] for array in per_cell]
         jobs = []
         for start, stop in pairwise([0, *self.source.cuts(rows).tolist(), len(rows)]):
-            own = rows[start:stop]
-            scales = _OFF if self.scales is None else self.scales[own]
-            jobs.append(Job(own, (scales, *(array[start:stop] for array in per_cell))))
+            scales = None if self.scales is None else self.scales[rows[start:stop]]
+            jobs.append(Job(rows[start:stop], (scales, *(a[start:stop] for a in per_cell))))
         return jobs
+
+
+def _run[R](
+    function: Callable[..., R],
+    reading: Reading,
+    stored: Stored,
+    scales: Floats | None,
+    *per_cell: Array,
+) -> R:
+    return function(Block(stored, scales, reading), *per_cell)

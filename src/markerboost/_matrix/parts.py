@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from .._types import Floats, Ints
-from . import blocks, kernels
 from .matrix import Matrix
-from .sources.base import Job, Stored
+from .sampling import members_of
+from .sources.base import Job, Source, Stored
 from .sources.memory import Loaded, in_memory
 from .threads import map_threads
 
@@ -22,18 +22,24 @@ _MOST_BYTES = 2**28
 
 def at_hand(matrix: Matrix) -> Matrix:
     """For many passes over scattered rows: a copy if those are costly, and it is small."""
-    (n_cells, n_genes), stored = matrix.shape, matrix.source.size or np.inf
+    n_cells, n_genes = matrix.shape
+    stored = matrix.source.size or np.inf
     # A dense source may well be mostly zeros, so it is worth a try.
     hopeless = 12 * n_cells * n_genes > _MOST_BYTES and 4 * stored > _MOST_BYTES
     if matrix.source.any_order or not n_genes or hopeless:
         return matrix
     parts, size = [], 0
-    for part in matrix.map_csr(lambda rows: rows.copy()):
+    for part in replace(matrix, offsets=None).map_csr(lambda rows: rows.copy()):
         parts.append(part)
-        if (size := size + 12 * part.nnz) > _MOST_BYTES:
+        size += 12 * part.nnz
+        if size > _MOST_BYTES:
             return matrix
-    copy = Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), matrix.n_jobs)
-    return replace(copy, shuffle=matrix.draw_order)
+    return replace(
+        Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), matrix.n_jobs),
+        offsets=None if matrix.offsets is None else matrix.offsets[matrix.genes],
+        log_base=matrix.log_base,
+        shuffle=matrix.draw_order,
+    )
 
 
 def together[R](
@@ -93,23 +99,24 @@ def _in_one_pass[R](
             if start < stop:
                 pieces[k] = rows.searchsorted(view.rows[start:stop]), start
         jobs.append(Job(rows, (None if first.scales is None else first.scales[rows], pieces)))
-    task = partial(_on_pieces, tasks, source.shape[1], first.genes, first.offsets)
+    # How to read a piece, without the source or anything per cell.
+    pattern = replace(first, source=Source(), rows=first.rows[:0], scales=None, shuffle=None)
+    task = partial(_on_pieces, tasks, replace(pattern, n_jobs=1), source.shape[1])
     return source.reduce(task, partial(_add_parts, add), jobs, first.genes, first.n_jobs)
 
 
 def _on_pieces[R](
     tasks: dict[int, Callable[[Matrix, Ints], R]],
+    pattern: Matrix,
     width: int,
-    genes: Ints,
-    offsets: Floats | None,
     stored: Stored,
     scales: Floats | None,
     pieces: dict[int, tuple[Ints, int]],
 ) -> dict[int, R]:
     """`pieces` has each view's rows in this block, and the place of the first one in the view."""
-    source = Loaded(stored, width)
+    block = replace(pattern, source=Loaded(stored, width), scales=scales)
     return {
-        k: tasks[k](Matrix(source, rows, genes, 1, scales, offsets), first + np.arange(len(rows)))
+        k: tasks[k](replace(block, rows=rows), first + np.arange(len(rows)))
         for k, (rows, first) in pieces.items()
     }
 
@@ -128,27 +135,14 @@ def per_part[R](
     It may get a part in pieces, whose results `add` combines in place. A result takes about
     `size` bytes. Like a `Task`, the function must not hold the matrix.
     """
-    names = part_names(parts)
-    if matrix.source.any_order:
-        serial, cells = replace(matrix, n_jobs=1), [np.flatnonzero(parts == k) for k in names]
-        # What fits in one block is not worth threads.
-        n_jobs = matrix.n_jobs if len(matrix.source.cuts(matrix.rows)) else 1
-        results = map_threads(lambda own: function(serial.take_rows(own), own), cells, n_jobs)
-        return dict(zip(names, results, strict=True))
-    totals: dict[int, R] = {}
-    task, step = partial(_of_parts, function), max(_MOST_BYTES // max(size, 1), 1)
-    for first in range(0, len(names), step):
-        own = np.flatnonzero(np.isin(parts, names[first : first + step]))
-        totals |= matrix.take_rows(own).reduce(task, partial(_add_parts, add), parts[own], own)
-    return totals
+    cells = members_of(parts)
+    views = [matrix.take_rows(rows) for rows in cells.values()]
+    tasks = [partial(_of_part, function, rows) for rows in cells.values()]
+    return dict(zip(cells, together(views, tasks, add, size), strict=True))
 
 
-def _of_parts[R](
-    function: Callable[[Matrix, Ints], R], block: kernels.Block, parts: Ints, cells: Ints
-) -> dict[int, R]:
-    piece = Matrix.whole(in_memory(blocks.as_csr(block)), 1)
-    rows = {k: np.flatnonzero(parts == k) for k in np.unique(parts).tolist()}
-    return {k: function(piece.take_rows(own), cells[own]) for k, own in rows.items()}
+def _of_part[R](function: Callable[[Matrix, Ints], R], cells: Ints, piece: Matrix, at: Ints) -> R:
+    return function(piece, cells[at])
 
 
 def _add_parts[R](

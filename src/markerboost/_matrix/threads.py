@@ -16,20 +16,30 @@ from types import SimpleNamespace
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+#: Work on fewer stored values than this is not shared out.
+WORTH_A_THREAD = 3 * 2**19
+
 _thread, _NEVER = local(), Event()
 # The limit is process-wide, so the first fit sets it and the last one lifts it.
 _blas = SimpleNamespace(lock=Lock(), users=0, limit=None)
 _controller = cache(ThreadpoolController)
 
 
-def _after_fork() -> None:
+class _Bar(tqdm):
+    """A progress bar with a lock of its own, so that the user's bars keep theirs."""
+
+    monitor_interval = 0  # no thread that outlives the bar
+
+
+def _new_locks() -> None:
     """A child inherits the locks that other threads held, without the threads to release them."""
     _blas.lock = Lock()
-    tqdm.set_lock(RLock())
+    _Bar.set_lock(RLock())
 
 
+_new_locks()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_new_locks)
 
 
 def map_threads[T, R](function: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
@@ -56,9 +66,16 @@ def map_threads[T, R](function: Callable[[T], R], items: Sequence[T], n_jobs: in
         pool.shutdown(cancel_futures=True)
 
 
+def in_slices[R](function: Callable[[slice], R], length: int, size: int, n_jobs: int) -> list[R]:
+    """`function` of slices that cover `range(length)`, which stands for `size` stored values."""
+    step = max(length * WORTH_A_THREAD // max(size, 1), 1)
+    slices = [slice(start, start + step) for start in range(0, max(length, 1), step)]
+    return list(map_threads(function, slices, n_jobs if len(slices) > 2 else 1))
+
+
 def progress[T](items: Iterable[T], total: int | None, what: str) -> Iterable[T]:
     """A progress bar that shows only once the work has taken a second, and not within another's."""
-    return items if hasattr(_thread, "stop") else tqdm(items, what, total, leave=False, delay=1)
+    return items if hasattr(_thread, "stop") else _Bar(items, what, total, leave=False, delay=1)
 
 
 @contextmanager

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import sparse
+from scipy.special import softmax
 
 from .._matrix import Matrix
-from .._matrix.blocks import by_label, in_lanes, transformed
-from .._matrix.kernels import Block, read_row, row_buffers
-from .._matrix.lanes import LANES, fma, get, put
-from .._types import Array, Bools, Floats, Ints
+from .._matrix.sampling import by_label
+from .._types import Bools, Floats, Ints
 from .groups import variance_floor
 from .linear.softmax import softmax_weights, thinned_design
 from .sample import Sample
@@ -99,64 +97,19 @@ def classify(
     detected = (squares / (squares + classifier.covariance.diagonal()[present])).sum(axis=1)
 
     sure = np.where(detected < _FEW_DETECTED, _SURE, np.inf)
-    by_group, table = np.ascontiguousarray(directions.T), np.vstack([weights, bias])
-    runs = np.ascontiguousarray(in_lanes(table).reshape(len(table), -1, LANES).swapaxes(0, 1))
 
-    def of_block(block: Block) -> tuple[Floats, Ints]:
-        block = block if transform is None else transformed(transform, block)
-        odds, codes = np.empty((len(block.starts), len(bias))), np.empty(len(block.starts), int)
-        bars, lanes = np.empty(len(codes)), np.empty((len(runs), LANES))
-        _judge(block, *row_buffers(block), lanes, runs, by_group, limits, sure, odds, codes, bars)
-        np.exp(odds, out=odds)
-        _normalise(odds, codes, bars)
-        return odds, codes
+    def of_block(rows: sparse.csr_array) -> tuple[Floats, Ints]:
+        if transform is not None:
+            rows.data = transform(rows.data)
+        probabilities = softmax(rows @ weights + bias, axis=1)
+        cells, best = np.arange(rows.shape[0]), probabilities.argmax(axis=1)
+        has_markers = (rows @ directions)[cells, best] >= limits[best]
+        is_blank = abs(rows).sum(axis=1) == 0
+        assigned = has_markers & (~is_blank | (probabilities[cells, best] > sure[best]))
+        return probabilities, np.where(assigned, best, -1)
 
-    probabilities, codes = zip(*matrix.map(of_block), strict=True)
-    if len(codes) == 1:  # which spares the copy
-        return probabilities[0], codes[0]
+    probabilities, codes = zip(*matrix.map_csr(of_block), strict=True)
     return np.concatenate(probabilities), np.concatenate(codes)
-
-
-@njit(nogil=True, cache=True, _nrt=False)
-def _judge(
-    block: Block, genes: Array, values: Floats, lanes: Floats, runs: Floats, directions: Floats,
-    limits: Floats, sure: Floats, margins: Floats, codes: Ints, bars: Floats,
-) -> None:  # fmt: skip
-    """Fill in each cell's margins less their highest, its group, and the probability to exceed.
-
-    `runs` has for each `LANES` groups their weights by gene, and then their biases.
-    """
-    for i in range(len(codes)):
-        n = read_row(block, i, genes, values)
-        for run, table in enumerate(runs):
-            total = get(table, len(table) - 1)
-            for place in range(n):
-                total = fma(values[place], get(table, genes[place]), total)
-            put(lanes, run, total)
-        best, top = 0, -np.inf
-        for k in range(len(limits)):
-            margin = margins[i, k] = lanes.flat[k]
-            best, top = (k if margin > top else best), max(top, margin)
-        for k in range(len(limits)):
-            margins[i, k] -= top
-        evidence, blank = 0.0, True
-        for place in range(n):
-            evidence += values[place] * directions[best, genes[place]]
-            blank &= values[place] == 0
-        bar = sure[best] if blank else 0.0
-        codes[i], bars[i] = best, bar if evidence >= limits[best] else np.inf
-
-
-@njit(nogil=True, cache=True, error_model="numpy")
-def _normalise(odds: Floats, codes: Ints, bars: Floats) -> None:
-    """`odds` become probabilities, and a code -1 unless its probability is above the bar."""
-    for i, best in enumerate(codes):
-        total = 0.0
-        for k in range(odds.shape[1]):
-            total += odds[i, k]
-        for k in range(odds.shape[1]):
-            odds[i, k] *= 1 / total
-        codes[i] = best if odds[i, best] > bars[i] else -1
 
 
 def majority(codes: Ints, confidence: Floats, clusters: Ints) -> tuple[Ints, Floats]:

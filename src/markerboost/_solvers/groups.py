@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._matrix import Matrix
-from .._matrix.blocks import by_label
+from .._matrix.sampling import by_label
 from .._types import Array, Floats, Ints
 
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._types import Array, Ints
-from ..threads import map_threads
+from ..threads import WORTH_A_THREAD, map_threads
 
-# Stored values per block. Each block has its own accumulators, so small ones waste time.
-_SMALL_BLOCK, LARGE_BLOCK = 3 * 2**19, 2**23
+# The most stored values in a block of a matrix in memory. One from a file has twice as many.
+LARGE_BLOCK = 2**23
 
 
 class Stored(NamedTuple):
-    """The first four fields of a `Block`."""
+    """Rows as their source holds them: row `i` is `values[starts[i]:stops[i]]`."""
 
     values: Array
-    indices: Array
+    columns: Array | None  # unsigned, of each value; `None` if the rows are dense
     starts: Ints
     stops: Ints
 
@@ -40,7 +40,7 @@ class Source:
     shape: tuple[int, int]
     size: int  # the number of stored values, or 0 if that is not known
     any_order = False  # whether scattered rows cost no more to read than neighbours
-    values: Array | None = None  # all stored values in any order, if they are in memory
+    values: Array | None = None  # all stored values, in any order, if they are in memory
 
     def read(self, rows: Ints, genes: Ints) -> Stored:
         """The given rows, with at least the given columns."""
@@ -49,7 +49,7 @@ class Source:
     def cuts(self, rows: Ints) -> Ints:
         """Where to cut rows into blocks. It depends on the data alone, never on `n_jobs`."""
         size = self.size * len(rows) // self.shape[0] if self.any_order else self.size
-        wanted = max(min(size / _SMALL_BLOCK, 8), size / LARGE_BLOCK, 1)
+        wanted = max(min(size / WORTH_A_THREAD, 8), size / LARGE_BLOCK, 1)
         # A power of two shares out evenly.
         count = min(2 ** int(np.ceil(np.log2(wanted))), len(rows))
         return np.arange(1, count) * len(rows) // count

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import reduce
+from traceback import walk_tb
 from typing import Any
 
 import dask
@@ -72,8 +73,18 @@ class DaskSource(Source):
     def _compute(self, *nodes: Any) -> Any:
         try:
             return dask.compute(*nodes)
-        except (OSError, KeyError, RuntimeError) as error:
+        except Exception as error:
+            # The user's own functions are tasks too, and their errors say nothing about a file.
+            modules = (
+                frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)
+            )
+            if isinstance(error, MemoryError) or not any(map(_is_reader, modules)):
+                raise
             raise unreadable(self._name, error) from error
+
+
+def _is_reader(module: str) -> bool:
+    return module.partition(".")[0] in ("h5py", "zarr")
 
 
 class _Parcel:

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from ..._types import Array, Ints
+from ..jit import kernel
+from ..kernels import Rows
 from .base import Source, Stored
 
-_NO_INDICES = np.empty(0, np.uint32)
 _TILE_ROWS, _TILE_COLUMNS = 1000, 256
 
 
@@ -30,7 +30,7 @@ class _Dense(Source):
                 return Stored(values, indices, starts, starts + len(genes))
             array = _by_row(array)
         starts = rows * self.shape[1]
-        return Stored(array.reshape(-1), _NO_INDICES, starts, starts + self.shape[1])
+        return Stored(array.reshape(-1), None, starts, starts + self.shape[1])
 
 
 class _Compressed(Source):
@@ -55,11 +55,13 @@ class _CompressedColumns(_Compressed):
 
     def read(self, rows: Ints, genes: Ints) -> Stored:
         first, last = rows[0], rows[-1]
-        spans, indptr = _find_rows(self._indices, self._indptr, genes, first, last + 1)
+        columns = Rows(self._values, self._indices, self._indptr[genes], self._indptr[genes + 1])
+        indptr = np.zeros(last - first + 2, np.int64)
+        _keep_rows(columns, first, indptr[1:])
+        indptr = indptr.cumsum()
         values = np.empty(indptr[-1], self._values.dtype)
         indices = np.empty(indptr[-1], np.uint32)
-        ends = indptr.copy()
-        _deal_rows(self._values, self._indices, genes, spans, first, ends, values, indices)
+        _transpose(columns, genes, first, Rows(values, indices, indptr[:-1], indptr[:-1].copy()))
         return Stored(values, indices, indptr[rows - first], indptr[rows - first + 1])
 
 
@@ -103,40 +105,32 @@ def unsigned(indices: Array) -> Array:
     return np.ascontiguousarray(indices).view(f"u{indices.itemsize}")
 
 
-@njit(nogil=True, cache=True)
-def _find_rows(
-    indices: Array, indptr: Ints, genes: Ints, start: int, stop: int
-) -> tuple[Ints, Ints]:
-    """Where each column holds rows `start:stop`, and the `indptr` of those rows."""
-    spans = np.empty((len(genes), 2), np.int64)
-    counts = np.zeros(stop - start + 1, np.int64)
-    for g in range(len(genes)):
-        low, end = indptr[genes[g]], indptr[genes[g] + 1]
-        high = end
+@kernel
+def _keep_rows(transposed: Rows, first: int, counts: Ints) -> None:
+    """Narrow each column to the rows from `first` on that have a count, and count their values."""
+    indices = transposed.columns
+    for j in range(len(transposed.starts)):
+        low, high = transposed.starts[j], transposed.stops[j]
         while low < high:
             middle = (low + high) // 2
-            if indices[middle] < start:
+            if indices[middle] < first:
                 low = middle + 1
             else:
                 high = middle
-        while high < end and indices[np.uint64(high)] < stop:
-            counts[np.uint64(np.int64(indices[np.uint64(high)]) - start + 1)] += 1
+        while high < transposed.stops[j] and indices[np.uint64(high)] < first + len(counts):
+            counts[np.uint64(np.int64(indices[np.uint64(high)]) - first)] += 1
             high += 1
-        spans[g, 0], spans[g, 1] = low, high
-    for i in range(1, len(counts)):
-        counts[i] += counts[i - 1]
-    return spans, counts
+        transposed.starts[j] = low
+        transposed.stops[j] = high
 
 
-@njit(nogil=True, cache=True)
-def _deal_rows(
-    values: Array, indices: Array, genes: Ints, spans: Ints, start: int, ends: Ints,
-    out_values: Array, out_indices: Array,
-) -> None:  # fmt: skip
-    for g in range(len(genes)):
-        for k in range(np.uint64(spans[g, 0]), np.uint64(spans[g, 1])):
-            row = np.uint64(np.int64(indices[k]) - start)
-            at = np.uint64(ends[row])
-            out_values[at] = values[k]
-            out_indices[at] = genes[g]
-            ends[row] += 1
+@kernel
+def _transpose(transposed: Rows, genes: Ints, first: int, out: Rows) -> None:
+    """Append the values of each column to their rows of `out`."""
+    for j in range(len(genes)):
+        for k in range(np.uint64(transposed.starts[j]), np.uint64(transposed.stops[j])):
+            row = np.uint64(np.int64(transposed.columns[k]) - first)
+            place = np.uint64(out.stops[row])
+            out.values[place] = transposed.values[k]
+            out.columns[place] = genes[j]
+            out.stops[row] += 1

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._matrix.blocks import by_label
+from ..._matrix.sampling import by_label
 from ..._types import Bools, Ints
 from ..signatures import Problem
 

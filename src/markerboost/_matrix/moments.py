@@ -1,0 +1,115 @@
+"""Each gene's sums over the cells of each label."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._types import Array, Floats, Ints
+from . import kernels
+from .reading import Block
+from .sampling import by_label
+
+
+class Moments(NamedTuple):
+    """Labels × genes statistics, and each gene's range over all cells.
+
+    The last three have no columns unless they were asked for.
+    """
+
+    sizes: Ints  # cells per label
+    sums: Floats
+    squares: Floats
+    counts: Array  # non-zero values
+    lows: Floats
+    highs: Floats
+    peaks: Floats  # the highest value of each label
+    unlogged_sums: Floats  # of the values before their `log1p`
+    unlogged_squares: Floats
+
+    @classmethod
+    def zeros(cls, n_labels: int, n_genes: int, unlogged: bool = False) -> Self:
+        """Those of no cells."""
+        moments = cls.empty(np.zeros(n_labels, np.int64), n_genes, unlogged)
+        # Pages from `np.zeros` would fault twice: when they are read, and when they are added to.
+        for name in _ADDITIVE:
+            getattr(moments, name).fill(0)
+        moments.peaks.fill(-np.inf)
+        return moments
+
+    @classmethod
+    def empty(cls, sizes: Ints, n_genes: int, unlogged: bool) -> Self:
+        shape, optional = (len(sizes), n_genes), (len(sizes), n_genes if unlogged else 0)
+        return cls(
+            sizes=sizes,
+            sums=np.empty(shape),
+            squares=np.empty(shape),
+            counts=np.empty(shape, np.int32),
+            lows=np.full(n_genes, np.inf),
+            highs=np.full(n_genes, -np.inf),
+            peaks=np.empty(optional),
+            unlogged_sums=np.empty(optional),
+            unlogged_squares=np.empty(optional),
+        )
+
+    @property
+    def has_unlogged(self) -> bool:
+        return bool(self.peaks.shape[1])
+
+    def take_genes(self, genes: Ints) -> Self:
+        arrays = (a.take(genes, axis=-1) if a.shape[-1] else a for a in self[1:])
+        return self._make([self.sizes, *arrays])
+
+    def add(self, other: Moments, rows: Ints | None = None) -> None:
+        """Take in other cells, in place. `rows` says where their labels go, if they have fewer."""
+        self.sizes[slice(None) if rows is None else rows] += other.sizes
+        for name in (*_ADDITIVE, "peaks") if self.has_unlogged else _ADDITIVE[:3]:
+            combine = np.maximum if name == "peaks" else np.add
+            total, part = getattr(self, name), getattr(other, name)
+            if rows is None:
+                combine(total, part, out=total)
+                continue
+            # Row by row, since `total[rows] += part` would copy them twice.
+            for row, values in zip(rows.tolist(), part, strict=True):
+                combine(total[row], values, out=total[row])
+        np.minimum(self.lows, other.lows, out=self.lows)
+        np.maximum(self.highs, other.highs, out=self.highs)
+
+
+_ADDITIVE = "sums", "squares", "counts", "unlogged_sums", "unlogged_squares"
+
+#: The labels that occur among some cells, and moments with a row for each of them.
+type Partial = tuple[Ints, Moments]
+
+
+def of_block(unlogged: bool, log_of_base: float, block: Block, labels: Ints) -> Partial:
+    sizes = np.bincount(labels)
+    present = np.flatnonzero(sizes)
+    n_genes = block.shape[1]
+    moments = Moments.empty(sizes[present], n_genes, unlogged)
+    ends = np.full(len(labels), -1)
+    ends[moments.sizes.cumsum() - 1] = np.arange(len(present))
+    totals = np.zeros((n_genes, kernels.UNLOGGED_SQUARES + 1 if unlogged else kernels.LOW + 1))
+    totals[:, kernels.HIGH] = -np.inf
+    totals[:, kernels.LOW] = np.inf
+    memo = np.zeros((kernels.MEMO, 2))
+    for run, rows in block.take_rows(by_label(labels)).tiles():
+        kernels.add_moments(rows, ends[run], totals, log_of_base, memo, tuple(moments))
+    has_zeros = moments.counts.sum(axis=0, dtype=np.int32) < len(labels)
+    np.minimum(totals[:, kernels.LOW], np.where(has_zeros, 0.0, np.inf), out=moments.lows)
+    return present, moments
+
+
+def add(n_labels: int, first: Partial, second: Partial) -> Partial:
+    total = for_all_labels(n_labels, first)
+    present, part = second
+    total.add(part, None if len(present) == n_labels else present)
+    return np.arange(n_labels), total
+
+
+def for_all_labels(n_labels: int, partial: Partial) -> Moments:
+    present, part = partial
+    if len(present) == n_labels:
+        return part
+    total = Moments.zeros(n_labels, len(part.lows), part.has_unlogged)
+    total.add(part, present)
+    return total

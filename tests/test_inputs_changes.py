@@ -97,12 +97,12 @@ def test_a_mask_over_raw_in_another_order(adata):
     assert adata.var["keep"][mb.get.stability_df(adata)["names"]].all()
 
 
-def test_the_check_is_one_pass(adata, monkeypatch):
+def test_the_check_reads_each_cell_once(adata, monkeypatch):
     mb.tl.allboost(adata, "cell_type", reference="type_0")
-    calls, moments = [], Matrix.moments
-    monkeypatch.setattr(Matrix, "moments", lambda *a: calls.append(1) or moments(*a))
-    mb._results.stored_request(adata, mb._results.read(adata, "markerboost"), 1)
-    assert len(calls) == 1
+    rows, moments = [], Matrix.moments
+    monkeypatch.setattr(Matrix, "moments", lambda *a: rows.extend(a[0].rows) or moments(*a))
+    mb._results.stored_inputs(adata, mb._results.read(adata, "markerboost"), 1)
+    assert sorted(rows) == list(range(adata.n_obs))
 
 
 @pytest.mark.filterwarnings("ignore:Observation names are not unique")

@@ -64,7 +64,7 @@ def test_imports_run_downwards():
     assert upwards == []
 
 
-@pytest.mark.parametrize("name", ["_solvers", "_matrix"])
+@pytest.mark.parametrize("name", ["_methods", "_solvers", "_matrix"])
 def test_the_lower_layers_know_only_arrays(name):
     used = {parts[0] for path in TREES if layer(path) == name for parts, _ in imports(path)}
     assert "numpy" in used

@@ -7,10 +7,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import markerboost as mb
 from markerboost._inputs.matrix import take_matrix
+from markerboost._methods.panel_scores import discriminant_calls
 from markerboost._solvers.covariates import Covariates
 from markerboost._solvers.design import Design
 from markerboost._solvers.panel.draft import Brief, draft_panel
-from markerboost._solvers.resampling.panel_scores import discriminant_calls
 from markerboost._solvers.sample import Sample
 
 
@@ -143,7 +143,7 @@ def test_folds_may_take_their_own_sums(adata, monkeypatch):
     adata.X[:, 5] += 1e4
     options = {"n_genes": 8, "covariates": "donor", "normalize": False, "copy": True}
     shared = mb.get.panel_df(mb.tl.panel(adata, "cell_type", **options))
-    monkeypatch.setattr("markerboost._solvers.resampling.block_sums._MOST_BYTES", 0)
+    monkeypatch.setattr("markerboost._solvers.block_sums.MOST_BYTES", 0)
     own = mb.get.panel_df(mb.tl.panel(adata, "cell_type", **options))
     pd.testing.assert_frame_equal(own, shared)
 

@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn import metrics
 
 import markerboost as mb
-from markerboost._solvers.resampling.evaluation import score, tally
-from markerboost._solvers.resampling.rare import rare_genes
-from markerboost._solvers.resampling.splits import folds, half_samples
+from markerboost._methods.evaluation import score, tally
+from markerboost._methods.rare import rare_genes
+from markerboost._methods.splits import folds, half_samples
 from markerboost.tl import _evaluate
 
 TOOLS = pytest.mark.parametrize("tool", [mb.tl.allboost, mb.tl.gblinear])
@@ -62,7 +62,7 @@ class TestStabilityOnArrays:
     )  # fmt: skip
     @pytest.mark.parametrize("kept", [True, False])
     def test_equals_plain_refits(self, layout, options, kept, monkeypatch):
-        monkeypatch.setattr("markerboost._solvers.resampling.block_sums._MOST_BYTES", kept * 2**30)
+        monkeypatch.setattr("markerboost._solvers.block_sums.MOST_BYTES", kept * 2**30)
         x, y = factor_data(0, p=500)
         x[:, 1] += 1e6 * options.get("center", True)
         x[1:, 7] = 0  # missing from every other half
@@ -159,11 +159,11 @@ class TestStability:
         mb.tl.allboost(data, "cell_type", direction=direction, mandatory_genes=["gene_3999"])
         seen = []
         monkeypatch.setattr(
-            "markerboost._solvers.resampling.stability.rare_genes",
+            "markerboost._methods.stability.rare_genes",
             lambda *given: None if seen else seen.append(rare_genes(*given)) or seen[0],
         )
         short, full = (mb.tl.stability(data, sample_key=sample_key, copy=True) for _ in range(2))
-        assert len(seen[0].kept) < 2000
+        assert seen[0].sum() > 2000
         for reader in (mb.get.stability_df, mb.get.summary_df):
             pd.testing.assert_frame_equal(reader(short), reader(full))
 
@@ -348,19 +348,10 @@ class TestEvaluate:
             plain = tool(adata[train], "cell_type", copy=True, rng=generator, **{stop: "cv"})
             assert_array_equal(chosen[0][fold], plain.varm["markerboost"].any(axis=1))
 
-    def test_many_groups_score_as_with_every_weight(self, monkeypatch):
-        data = mb.datasets.simulate(4000, 600, 100, n_markers=3, genes_per_cell=150)
-        mb.tl.allboost(data, "cell_type")
-        few = mb.get.summary_df(mb.tl.evaluate(data, n_folds=2, copy=True))
-        monkeypatch.setattr("markerboost._solvers.linear.softmax._MANY_GROUPS", 100)
-        every = mb.get.summary_df(mb.tl.evaluate(data, n_folds=2, copy=True))
-        assert not few.equals(every)
-        assert few["f1"].mean() > every["f1"].mean() - 0.01
-
 
 class TestCrossValidation:
     def test_steps_follow_the_one_standard_error_rule(self, adata, monkeypatch):
-        monkeypatch.setattr("markerboost._solvers.resampling.tuning._STEPS", (40,))
+        monkeypatch.setattr("markerboost._methods.tuning._STEPS", (40,))
         adata.X = adata.X.toarray()
         plain = {"direction": "both", "min_fraction": 0, "noise_level": None, "nu": 0.5}
         mb.tl.allboost(adata, "cell_type", stepno="cv", groups="type_0", **plain)

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from ._inputs import options
+from . import _checks
 from ._matrix.threads import map_threads
 from ._types import Floats, Ints
 
@@ -79,18 +79,18 @@ def simulate(
     With `conditions` also `obs["condition"]`, `var["response_of"]` (`"shared"`, a type, or a
     missing value) and `var["response_sign"]`.
     """
-    options.whole_number("n_cells", n_cells, least=1)
-    options.whole_number("n_genes", n_genes, least=1)
-    options.whole_number("n_groups", n_groups, least=1)
-    options.whole_number("n_donors", n_donors, least=1)
-    options.whole_number("n_markers", n_markers, least=0)
-    options.whole_number("n_responses", n_responses, least=0)
-    options.one_of("conditions", conditions, [None, "paired", "unpaired"])
-    options.number("fold_change", fold_change, least=1)
-    options.number("type_effect", type_effect, least=0)
-    options.number("donor_effect", donor_effect, least=0)
+    _checks.whole_number("n_cells", n_cells, least=1)
+    _checks.whole_number("n_genes", n_genes, least=1)
+    _checks.whole_number("n_groups", n_groups, least=1)
+    _checks.whole_number("n_donors", n_donors, least=1)
+    _checks.whole_number("n_markers", n_markers, least=0)
+    _checks.whole_number("n_responses", n_responses, least=0)
+    _checks.one_of("conditions", conditions, [None, "paired", "unpaired"])
+    _checks.number("fold_change", fold_change, least=1)
+    _checks.number("type_effect", type_effect, least=0)
+    _checks.number("donor_effect", donor_effect, least=0)
     detected = min(1800, n_genes / 5) if genes_per_cell is None else genes_per_cell
-    options.number("genes_per_cell", detected, above=0, most=0.9 * n_genes)
+    _checks.number("genes_per_cell", detected, above=0, most=0.9 * n_genes)
     lineage_of = np.arange(n_groups) // _TYPES_PER_LINEAGE
     n_lineages = int(lineage_of[-1]) + 1
     n_planted = (n_groups + n_lineages) * n_markers
@@ -159,7 +159,7 @@ def simulate(
 
     blocks = np.array_split(np.arange(n_cells), -(-n_cells // _CELLS_PER_BLOCK))
     jobs = list(zip(blocks, random.spawn(len(blocks)), strict=True))
-    counts = sparse.vstack(list(map_threads(draw, jobs, options.n_jobs(None))), format="csr")
+    counts = sparse.vstack(list(map_threads(draw, jobs, _checks.n_jobs(None))), format="csr")
 
     marker_of = np.full(n_genes, -1)
     marker_of[planted] = np.arange(len(planted))[:, None]

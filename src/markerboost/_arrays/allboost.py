@@ -1,19 +1,25 @@
 """Componentwise L2 boosting on arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._inputs import boosting, options
+from .. import _checks
 from .._inputs.arrays import take_targets
+from .._inputs.features import take_mandatory, take_ridge, take_start
 from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
-from .._solvers.boosting import Path, boost
+from .._solvers.boosting import MAX_STEPS, Boosting
+from .._solvers.boosting.fetch import GramCache, full_cache
+from .._solvers.boosting.steps import Steps
+from .._solvers.dataset import Contrast, Dataset
 from .._solvers.design import Design
-from .._solvers.screening import Filters, Screen, Target
+from .._solvers.screening import Filters, Screen
+from .._solvers.target import Target
 from .._types import Floats, Ints
 
 
@@ -27,7 +33,7 @@ class AllboostHistory:
     """
 
     def __init__(
-        self, targets: Sequence[Target], paths: Sequence[Path], start: Floats, stepno: int
+        self, targets: Sequence[Target], paths: Sequence[Steps], start: Floats, stepno: int
     ) -> None:
         self.selection: Ints = np.full((len(paths), stepno), -1)
         self._start, self._moves = start.copy(), []
@@ -40,7 +46,7 @@ class AllboostHistory:
     def beta_path(self) -> Floats:
         """Targets × steps × features: the coefficients after each step. Built on first use."""
         stepno = self.selection.shape[1]
-        options.fits_in_memory("beta_path", stepno, *self._start.shape)
+        _checks.fits_in_memory("beta_path", stepno, *self._start.shape)
         cube = np.repeat(self._start[:, None], stepno, axis=1)
         for steps, (genes, moves) in zip(cube, self._moves, strict=True):
             steps[:, genes] += moves[np.minimum(np.arange(stepno), len(moves) - 1)]
@@ -55,7 +61,7 @@ class CovarianceCache:
 
     def __init__(self, matrix: Matrix) -> None:
         self._identity = matrix.shape, matrix.checksum()
-        self._columns: dict[int, Floats] = {}
+        self._columns: GramCache = {}
 
     def __len__(self) -> int:
         return len(self._columns)
@@ -68,11 +74,11 @@ def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> Co
     This takes 8 bytes per pair, and pays only over many fits to one matrix with few features.
     The cache serves both settings of `center`.
     """
-    matrix = open_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs))
-    options.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
+    matrix = open_matrix(sourcemat, "sourcemat", _checks.n_jobs(n_jobs))
+    _checks.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
     survey(matrix, "sourcemat")
     cache = CovarianceCache(matrix)
-    cache._columns = Design.of(matrix).all_columns()
+    cache._columns = full_cache(Design.of(matrix))
     return cache
 
 
@@ -137,30 +143,25 @@ def allboost(
     The targets × features coefficients, with one row for a single target. If more is asked for,
     a tuple of them, then the history, then the cache.
     """
-    settings = boosting.take_settings(stepno, nu, csf, independent)
-    center = options.flag("center", center)
-    matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
-    n_cells, n_features = matrix.shape
-    values = take_targets(targetmat, "targetmat", n_cells)
-    options.fits_in_memory("The coefficients", values.shape[1], n_features)
-    mandatory = boosting.take_mandatory(mandatory_features, values.shape[1], n_features)
-    ridge = boosting.take_ridge(mandatory_ridge, n_features)
-    start = boosting.take_start(beta_init, (values.shape[1], n_features))
+    solver = take_boosting(stepno, nu, csf, independent)
+    matrix = take_matrix(sourcemat, "sourcemat", _checks.n_jobs(n_jobs)).matrix
+    values = take_targets(targetmat, "targetmat", matrix.shape[0])
+    shape = values.shape[1], matrix.shape[1]
+    _checks.fits_in_memory("The coefficients", *shape)
+    start = take_start(beta_init, shape)
     if covcache is not None or return_covcache:
         covcache = _take_cache(covcache, matrix)
-
     if beta_init is not None:
         used = np.flatnonzero(start.any(axis=0))
         values = values - matrix.take_genes(used).dot(start.T[used])
-    design = Design.of(matrix, values=values, center=center)
-    design.cache = None if covcache is None else covcache._columns
-    screen = Screen(design, design.usable, Filters())
-    targets = []
-    for t, given in enumerate(mandatory):
-        target = screen.vector(t, given, standardise=False)
-        fixed = target.genes[target.mandatory]
-        targets.append(target._replace(ridge=ridge[fixed], start=start[t, fixed]))
-    paths = boost(design, targets, settings, np.full(n_features, settings.nu))
+
+    dataset, contrasts = pose(matrix, values, center, mandatory_features, mandatory_ridge)
+    screen = Screen(Design.of_dataset(dataset), Filters())
+    targets = [
+        target._replace(start=row[target.genes[target.mandatory]])
+        for target, row in zip(map(screen.target, contrasts), start, strict=True)
+    ]
+    paths = solver.boost(targets, None if covcache is None else covcache._columns)
 
     betamat = start.copy()
     for row, target, path in zip(betamat, targets, paths, strict=True):
@@ -168,6 +169,23 @@ def allboost(
     extras: list[Any] = [AllboostHistory(targets, paths, start, stepno)] if return_history else []
     extras += [covcache] if return_covcache else []
     return (betamat, *extras) if extras else betamat
+
+
+def take_boosting(stepno: int, nu: float, csf: float, independent: bool) -> Boosting:
+    """Arrays have no cross-validation."""
+    stepno = _checks.whole_number("stepno", stepno, least=1, most=MAX_STEPS)
+    return Boosting(stepno=stepno, nu=nu, csf=csf, independent=independent)
+
+
+def pose(
+    matrix: Matrix, values: Floats, center: bool, mandatory: Any, ridge: Any
+) -> tuple[Dataset, list[Contrast]]:
+    """A contrast for each column of `values`, which are fitted in their own units."""
+    n_features = matrix.shape[1]
+    features = take_mandatory(mandatory, values.shape[1], n_features)
+    contrasts = [Contrast.continuous(str(t), t, genes) for t, genes in enumerate(features)]
+    dataset = Dataset.of(matrix, values=values, center=_checks.flag("center", center))
+    return replace(dataset, standardise=False, ridge=take_ridge(ridge, n_features)), contrasts
 
 
 def _take_cache(given: Any, matrix: Matrix) -> CovarianceCache:

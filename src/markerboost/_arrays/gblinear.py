@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import options
+from .. import _checks
 from .._inputs.linear import check_columns_fit, take_loss, take_margins
 from .._inputs.matrix import open_matrix, survey, take_matrix
 from .._matrix.threads import serial_blas
@@ -42,7 +42,7 @@ class LinearModel:
 
     def margins(self, X: Any, *, base_margin: Any = None, n_jobs: int | None = None) -> Floats:
         """`base_margin + bias + X @ weights`: cells × outputs, or flat for a single output."""
-        matrix = take_matrix(X, "X", options.n_jobs(n_jobs)).matrix
+        matrix = take_matrix(X, "X", _checks.n_jobs(n_jobs)).matrix
         if matrix.shape[1] != len(self.weights):
             raise ValueError(
                 f"X has {matrix.shape[1]:,} features, but the model has {len(self.weights):,}."
@@ -109,20 +109,20 @@ def gblinear(
     n_jobs
         Threads; all usable cores by default. The result does not depend on it.
     """
-    alpha = options.number("alpha", alpha, least=0)
-    reg_lambda = options.number("reg_lambda", reg_lambda, least=0)
-    eta, tol = options.number("eta", eta, above=0), options.number("tol", tol, above=0, most=1)
-    options.whole_number("max_rounds", max_rounds, least=1)
-    matrix = open_matrix(X, "X", options.n_jobs(n_jobs))
+    alpha = _checks.number("alpha", alpha, least=0)
+    reg_lambda = _checks.number("reg_lambda", reg_lambda, least=0)
+    eta, tol = _checks.number("eta", eta, above=0), _checks.number("tol", tol, above=0, most=1)
+    _checks.whole_number("max_rounds", max_rounds, least=1)
+    matrix = open_matrix(X, "X", _checks.n_jobs(n_jobs))
     loss, total_weight = take_loss(objective, y, sample_weight, base_margin, matrix.shape[0])
-    options.fits_in_memory("The weights", matrix.shape[1], len(loss.y))
+    _checks.fits_in_memory("The weights", matrix.shape[1], len(loss.y))
     if num_round is not None or alpha == 0:
         check_columns_fit(matrix, "num_round" if num_round is not None else "alpha=0")
     survey(matrix, "X")
 
     converged = None
     if num_round is not None:
-        num_round = options.whole_number("num_round", num_round, least=1)
+        num_round = _checks.whole_number("num_round", num_round, least=1)
         # XGBoost's floor on the curvature is for weights that do not sum to 1.
         rule = Rule(alpha, reg_lambda, eta, least_curvature=1e-5 / total_weight)
         fit = fixed_rounds(matrix, loss, rule, num_round)

@@ -1,24 +1,18 @@
 """Stability selection on arrays."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._inputs import boosting, options
-from .._inputs.arrays import take_targets
+from .. import _checks
+from .._inputs.arrays import take_targets, take_units
 from .._inputs.matrix import take_matrix
-from .._inputs.resampling import take_stability_options, take_units
 from .._matrix.threads import serial_blas
-from .._solvers.boosting import boosting_solver
-from .._solvers.covariates import Covariates
-from .._solvers.resampling.refit import Method
-from .._solvers.resampling.splits import half_samples
-from .._solvers.resampling.stability import stability
+from .._methods.stability import Subsampling, find_stability
 from .._solvers.screening import Filters
-from .._solvers.signatures import Problem
 from .._types import Bools, Floats
+from .allboost import pose, take_boosting
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,37 +81,39 @@ def stability_selection(
     n_jobs
         Threads; all usable cores by default. The result does not depend on it.
     """
-    n_subsamples, threshold = take_stability_options(n_subsamples, threshold)
-    settings = boosting.take_settings(stepno, nu, csf, independent)
-    matrix = take_matrix(sourcemat, "sourcemat", options.n_jobs(n_jobs)).matrix
+    subsampling = Subsampling(n_subsamples=n_subsamples, threshold=threshold)
+    solver = take_boosting(stepno, nu, csf, independent)
+    matrix = take_matrix(sourcemat, "sourcemat", _checks.n_jobs(n_jobs)).matrix
     n_cells, n_features = matrix.shape
     values = take_targets(targetmat, "targetmat", n_cells)
-    options.fits_in_memory("The frequencies", 4, values.shape[1], n_features)
-    units = take_units(units, "units", n_cells)
-    problem = Problem(
-        matrix, Covariates([], [], values[:, :0]), np.ones(n_features, bool), Filters(),
-        boosting.take_mandatory(mandatory_features, values.shape[1], n_features),
-        values=values, standardise=False, center=options.flag("center", center),
-    )  # fmt: skip
-    ridge = boosting.take_ridge(mandatory_ridge, n_features)
-    method = Method(partial(boosting_solver, settings, n_features, ridge), needs_grams=True)
+    _checks.fits_in_memory("The frequencies", 4, values.shape[1], n_features)
+    dataset, contrasts = pose(matrix, values, center, mandatory_features, mandatory_ridge)
 
     highest = values == values.max(axis=0)
-    indicators = (highest | (values == values.min(axis=0))).all()
-    labels = (highest.argmax(axis=1) + 1) * highest.any(axis=1) * indicators
-    split = half_samples(
-        matrix.draw_order(), labels, units, n_subsamples, np.random.default_rng(rng)
+    are_indicators = (highest | (values == values.min(axis=0))).all()
+    found = find_stability(
+        dataset,
+        contrasts,
+        Filters(),
+        solver,
+        subsampling,
+        strata=(highest.argmax(axis=1) + 1) * highest.any(axis=1) * are_indicators,
+        units=take_units(units, "units", n_cells),
+        random=np.random.default_rng(rng),
+        gene_names=range(n_features),
     )
-    solvers = [method.new_solver() for _ in split.subsets]
-    n_units = n_cells if units is None else int(units.max()) + 1
-    results = stability(problem, method, split, solvers, threshold, n_units, range(n_features))
-
+    results = [found[contrast.name] for contrast in contrasts]
     tables = np.full((4, n_features, len(results)), np.nan)
     tables[0] = 0.0
-    for t, own in enumerate(results):
-        tables[:, own.genes, t] = own.frequency, own.mean, own.spread, own.sign_agreement
+    for t, votes in enumerate(results):
+        tables[:, votes.genes, t] = votes.frequency, votes.mean, votes.spread, votes.sign_agreement
     frequency, mean, spread, agreement = tables
-    bounds, notes = np.array([own.bound for own in results]), [own.note for own in results]
     return StabilityResult(
-        frequency, frequency >= threshold, mean, spread, agreement, bounds, notes
+        frequency=frequency,
+        stable_support=frequency >= subsampling.threshold,
+        coefficient_mean=mean,
+        coefficient_sd=spread,
+        sign_agreement=agreement,
+        expected_false_positives=np.array([votes.bound for votes in results]),
+        notes=[votes.note for votes in results],
     )

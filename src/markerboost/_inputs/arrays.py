@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._types import Array, Floats
+from .._types import Array, Floats, Ints
 from .structure import REPEATED, UNSORTED, check_structure, usual_indices
 
 # Sums of squares of larger values would overflow.
@@ -69,6 +69,24 @@ def take_targets(data: Any, name: str, n_cells: int) -> Floats:
             f"not shape {targets.shape}."
         )
     return targets.reshape(n_cells, -1)
+
+
+def take_units(units: Any, name: str, n_cells: int) -> Ints | None:
+    """A code for each cell's unit."""
+    if units is None:
+        return None
+    import pandas as pd  # only now: array users who resample cells do without it
+
+    if np.shape(units) != (n_cells,):
+        raise ValueError(f"{name} must hold one label for each of the {n_cells:,} cells.")
+    codes = pd.Series(units).factorize()[0].astype(np.int64)
+    if (codes < 0).any():
+        raise ValueError(
+            f"{name} is missing for {(codes < 0).sum():,} cells. Fill it in or drop them."
+        )
+    if codes.max() == 0:
+        raise ValueError(f"{name} has one value only; resampling needs at least two.")
+    return codes
 
 
 def _readable(dtype: np.dtype, name: str) -> np.dtype:

@@ -9,11 +9,11 @@ import pandas as pd
 from anndata import AnnData
 from natsort import natsorted
 
+from .. import _checks
 from .._types import Array, Bools, Floats, Ints
-from . import options
-from .arrays import real_array
+from .accessors import column_name
+from .arrays import real_array, take_units
 from .expression import frame
-from .resampling import take_units
 from .views import element
 
 MAX_GROUPS = 5000
@@ -29,8 +29,15 @@ class Labels(NamedTuple):
     def sizes(self) -> Ints:
         return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
 
-    def find(self, wanted: Any, what: str = "group") -> list[int]:
-        return find_names(wanted, self.names, what)
+    def named(self, wanted: Any, what: str = "group") -> list[str]:
+        """The names of one or several labels, each once."""
+        return [self.names[place] for place in find_names(wanted, self.names, what)]
+
+    def used(self) -> Labels:
+        """Without the names that no cell has."""
+        used = self.sizes > 0
+        names = [name for name, has_cells in zip(self.names, used, strict=True) if has_cells]
+        return Labels(names, np.append(used.cumsum() - 1, -1)[self.codes])
 
 
 def label_name(label: Any) -> str:
@@ -43,20 +50,21 @@ def label_name(label: Any) -> str:
 def find_names(wanted: Any, names: Sequence[str], what: str = "group") -> list[int]:
     """The places of one or several labels among `names`, each once."""
     places = {name: place for place, name in enumerate(names)}
-    wanted = [label_name(label) for label in options.as_list(wanted)]
+    wanted = [label_name(label) for label in _checks.as_list(wanted)]
     if not wanted:
         raise ValueError(f"The list of {what}s is empty.")
     for name in wanted:
         if name not in places:
-            raise options.unknown(name, names, what)
+            raise _checks.unknown(name, names, what)
     return [places[name] for name in dict.fromkeys(wanted)]
 
 
 def obs_column(adata: AnnData, name: Any) -> pd.Series:
+    name = column_name(name, "obs")
     if not isinstance(name, str | Real):
         raise TypeError(f"Expected the name of a column of adata.obs, not a {type(name).__name__}.")
     if name not in adata.obs.columns:
-        raise options.unknown(name, adata.obs.columns, "adata.obs column")
+        raise _checks.unknown(name, adata.obs.columns, "adata.obs column")
     column = (
         adata.obs[name] if isinstance(adata.obs, pd.DataFrame) else frame(adata.obs[[name]])[name]
     )
@@ -90,7 +98,7 @@ def take_labels(adata: AnnData, groupby: str) -> Labels:
 def take_groups(adata: AnnData, groupby: str) -> Labels:
     """Labels that can be fitted."""
     labels = take_labels(adata, groupby)
-    present = [name for name, size in zip(labels.names, labels.sizes, strict=True) if size]
+    present = labels.used().names
     if len(present) < 2:
         found = f"only one group, {present[0]!r}" if present else "no labelled cell"
         raise ValueError(f"adata.obs[{groupby!r}] has {found}. Markers need at least two groups.")
@@ -107,15 +115,16 @@ def take_samples(adata: AnnData, sample_key: str | None, used: Bools) -> Ints | 
     """A code per cell, which only the `used` cells need a label for."""
     if sample_key is None:
         return None
-    codes, column = np.zeros(adata.n_obs, np.int64), obs_column(adata, sample_key)[used]
-    codes[used] = take_units(column, f"adata.obs[{sample_key!r}]", len(column))
+    column = obs_column(adata, sample_key)[used]
+    codes = np.zeros(adata.n_obs, np.int64)
+    codes[used] = take_units(column, f"adata.obs[{column.name!r}]", len(column))
     return codes
 
 
 def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
     """The names of continuous targets, and their cells × targets values, some perhaps missing."""
     columns: dict[str, Array] = {}
-    for name in dict.fromkeys(options.as_list(targets)):
+    for name in dict.fromkeys(_checks.as_list(targets)):
         if not isinstance(name, str):
             raise TypeError("targets must name columns of adata.obs or entries of adata.obsm.")
         if name in adata.obsm and name in adata.obs.columns:
@@ -123,8 +132,11 @@ def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
         if name in adata.obsm:
             found = _obsm_columns(adata, name)
         elif name not in adata.obs.columns:
-            known = [*adata.obs.columns, *adata.obsm]
-            raise options.unknown(name, known, "adata.obs column or adata.obsm entry")
+            owners = [key for key in adata.obsm if name.startswith(f"{key}_")]
+            found = [c for key in owners for c in _obsm_columns(adata, key) if c[0] == name]
+            if not found:
+                known = [*adata.obs.columns, *adata.obsm]
+                raise _checks.unknown(name, known, "adata.obs column or adata.obsm entry")
         elif not pd.api.types.is_numeric_dtype(column := obs_column(adata, name)):
             raise ValueError(f"adata.obs[{name!r}] is not numeric. For groups use tl.allboost.")
         else:
@@ -140,11 +152,11 @@ def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:
 
 def _obsm_columns(adata: AnnData, key: str) -> list[tuple[str, Array]]:
     name = f"adata.obsm[{key!r}]"
-    entry = element(adata, lambda own: own.obsm[key], name, by_gene=False)
+    entry = element(adata, lambda whole: whole.obsm[key], name, by_gene=False)
     entry = frame(entry) if hasattr(entry, "columns") else entry
     values = real_array(entry, name).reshape(adata.n_obs, -1)
     suffixes = getattr(entry, "columns", range(values.shape[1]))
-    return [(f"{key}_{suffix}", own) for suffix, own in zip(suffixes, values.T, strict=True)]
+    return [(f"{key}_{suffix}", column) for suffix, column in zip(suffixes, values.T, strict=True)]
 
 
 def as_numbers(column: pd.Series) -> Floats:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._checks import logger
 from .._matrix import Matrix
 from .._types import Floats, Ints
 from .expression import Expression
-from .options import logger
 from .scale import FEW_CELLS, Scale, log_base_of, normalised_sum, unlogged, unlogged_sample
 from .values import base_of_logs
 

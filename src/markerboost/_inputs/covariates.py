@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._solvers.covariates import Covariates
-from .._types import Floats, Ints
-from . import options
+from .. import _checks
+from .._solvers.covariates import Covariates, standardised
+from .._solvers.groups import renumbered
+from .._types import Bools, Floats, Ints
 from .cells import as_numbers, is_measurement, is_numeric, obs_column
 
 MAX_COVARIATE_LEVELS = 2000
@@ -35,19 +36,23 @@ class CovariateTable(NamedTuple):
     def names(self) -> list[str]:
         return [*self.factors, *self.numeric]
 
-    def of(self, rows: Ints) -> Covariates:
-        gaps = {name: codes[rows] < 0 for name, codes in self.factors.items()}
-        gaps |= {name: ~np.isfinite(values[rows]) for name, values in self.numeric.items()}
+    def of(self, used: Bools) -> Covariates:
+        """For all cells, of which only the `used` ones need values."""
+        gaps = {name: codes < 0 for name, codes in self.factors.items()}
+        gaps |= {name: ~np.isfinite(values) for name, values in self.numeric.items()}
         for name, gap in gaps.items():
-            if gap.any():
+            if (gap := gap & used).any():
                 raise ValueError(
                     f"The covariate {name!r} is missing or infinite in {gap.sum():,} cells, first "
-                    f"in {self.cell_names[rows[gap.argmax()]]!r}. Fill it in or drop those cells."
+                    f"in {self.cell_names[int(gap.argmax())]!r}. Fill it in or drop those cells."
                 )
-        numeric = np.array([values[rows] for values in self.numeric.values()])
-        return Covariates.of(
-            [c[rows] for c in self.factors.values()], numeric.reshape(-1, len(rows)).T
-        )
+        factors = np.zeros((len(self.factors), len(used)), np.int64)
+        for row, codes in zip(factors, self.factors.values(), strict=True):
+            row[used] = renumbered(codes[used])[1]
+        numeric = np.zeros((len(used), len(self.numeric)))
+        for column, values in zip(numeric.T, self.numeric.values(), strict=True):
+            column[used] = standardised(values[used]) if used.any() else 0.0
+        return Covariates(list(factors), (factors.max(axis=1) + 1).tolist(), numeric)
 
 
 def take_covariates(
@@ -55,14 +60,14 @@ def take_covariates(
 ) -> CovariateTable:
     """`linear`, from an earlier fit, says which are linear terms."""
     table = CovariateTable({}, {}, adata.obs_names)
-    for name in [] if names is None else options.as_list(names):
+    for name in [] if names is None else _checks.as_list(names):
         column = obs_column(adata, name)
         if _is_linear(column) if linear is None else name in linear and is_numeric(column):
             table.numeric[name] = as_numbers(column)
         else:
             table.factors[name] = column.factorize()[0].astype(np.int64)
             if linear is None and is_numeric(column) and table.factors[name].max() > 1:
-                options.logger.warning(
+                _checks.logger.warning(
                     "The covariate %r holds whole numbers that look like codes: taking them as "
                     "levels. For a linear term, standardise it; to keep levels quietly, make it "
                     "categorical.",

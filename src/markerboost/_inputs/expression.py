@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .. import _checks
 from .._matrix import Matrix
 from .._matrix.sources.files import unreadable
 from .._types import Floats, Ints
-from . import options
+from .accessors import layer_name
 from .matrix import open_matrix, survey
 from .values import kind_of
 from .views import element
@@ -38,10 +39,11 @@ def take_expression(
     known_scale: str | None = None,
 ) -> Expression:
     """`known_scale`, from an earlier fit to these values as they are, spares a pass over a file."""
-    options.one_of("normalize", normalize, ["auto", True, False])
-    var = gene_table(adata, layer, options.flag("use_raw", use_raw))
+    _checks.one_of("normalize", normalize, ["auto", True, False])
+    layer = layer_name(layer)
+    var = gene_table(adata, layer, _checks.flag("use_raw", use_raw))
     data, name = _locate(adata, layer, use_raw)
-    matrix = open_matrix(data, name, options.n_jobs(n_jobs), adata.file.filename)
+    matrix = open_matrix(data, name, _checks.n_jobs(n_jobs), adata.file.filename)
     matrix = replace(matrix, shuffle=cache(partial(_by_hash, adata.obs_names)))
     if known_scale and matrix.source.values is None:
         return Expression(matrix, var, False, known_scale, _log_base(adata), None)
@@ -74,7 +76,7 @@ def _log_base(adata: AnnData) -> float:
     if len(given) > 1 or not 1 < base < np.inf:
         raise ValueError(
             "adata.uns['log1p']['base'] must be None or a number above 1, "
-            f"not {options.listing(given)}."
+            f"not {_checks.listing(given)}."
         )
     return base
 
@@ -94,7 +96,7 @@ def gene_table(adata: AnnData, layer: str | None, use_raw: bool) -> pd.DataFrame
     if use_raw and layer is not None:
         raise ValueError("Pass either layer or use_raw=True, not both.")
     if use_raw and adata.raw is None:
-        layers = options.listing(_layers(adata))
+        layers = _checks.listing(_layers(adata))
         raise ValueError(f"use_raw=True, but adata.raw is None. Layers: {layers}.")
     return with_text_names(frame(adata.raw.var if use_raw else adata.var))
 
@@ -123,13 +125,13 @@ def _locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str]
         return element(adata, lambda own: own.raw.X, "adata.raw.X", by_gene=False), "adata.raw.X"
     if layer is not None:
         if layer not in _layers(adata):
-            raise options.unknown(layer, _layers(adata), "layer")
+            raise _checks.unknown(layer, _layers(adata), "layer")
         name = f"adata.layers[{layer!r}]"
         return element(adata, lambda own: own.layers[layer], name, by_gene=True), name
     data = element(adata, _main_matrix, "adata.X", by_gene=True)
     if data is None:
         raw = "" if adata.raw is None else " There is also .raw, for use_raw=True."
-        layers = options.listing(_layers(adata))
+        layers = _checks.listing(_layers(adata))
         raise ValueError(f"adata.X is None. Layers, for layer=: {layers}.{raw}")
     return data, "adata.X"
 

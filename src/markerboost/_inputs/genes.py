@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .. import _checks
 from .._types import Array, Bools, Ints
-from . import options
+from .accessors import column_name
 from .cells import find_names
 from .expression import as_text, frame
 
@@ -16,11 +17,11 @@ from .expression import as_text, frame
 def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
     """The positions of one or several genes, each once."""
     positions = []
-    for name in dict.fromkeys(options.as_list(wanted)):
+    for name in dict.fromkeys(_checks.as_list(wanted)):
         if not isinstance(name, str):
             raise TypeError(f"Genes are given by name, not as {name!r}.")
         if name not in var.index:
-            raise options.unknown(name, var.index, "gene")
+            raise _checks.unknown(name, var.index, "gene")
         found = np.sort(var.index.get_indexer_for([name]))
         if len(found) > 1:
             raise ValueError(
@@ -33,10 +34,10 @@ def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
 
 def gene_names(var: pd.DataFrame, column: str | None) -> pd.Index:
     """The names of the genes, or their entries in a column where it has one."""
-    if column is None:
+    if (column := column_name(column, "var")) is None:
         return var.index
     if column not in var.columns:
-        raise options.unknown(column, var.columns, "adata.var column")
+        raise _checks.unknown(column, var.columns, "adata.var column")
     symbols = var[column].to_numpy(object)
     texts = symbols.astype(str)
     return pd.Index(np.where(pd.isna(symbols) | (texts == ""), var.index, texts))
@@ -71,7 +72,7 @@ def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
             (table for table in (frame(adata.var), var) if mask_var in table.columns), None
         )
         if owner is None:
-            raise options.unknown(mask_var, {*var.columns, *adata.var.columns}, "adata.var column")
+            raise _checks.unknown(mask_var, {*var.columns, *adata.var.columns}, "adata.var column")
         mask_var = owner[mask_var]
     mask: Array = np.asarray(mask_var)
     if mask.ndim != 1 or pd.api.types.infer_dtype(mask, skipna=False) != "boolean":
@@ -93,21 +94,18 @@ def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
 
 
 def take_mandatory_genes(
-    genes: Any, groups: Sequence[str], var: pd.DataFrame, allowed: Bools, most: int | None
-) -> list[Ints]:
-    """Positions per group, from one list for all groups or a dict of lists."""
-    if isinstance(genes, Mapping):
-        mandatory = [np.empty(0, np.int64)] * len(groups)
-        for group, own in genes.items():
-            mandatory[find_names([group], groups)[0]] = find_genes(own, var)
-    else:
-        mandatory = [find_genes([] if genes is None else genes, var)] * len(groups)
-    for group, positions in zip(groups, mandatory, strict=True):
+    genes: Any, groups: Sequence[str], var: pd.DataFrame, allowed: Bools
+) -> dict[str, Ints]:
+    """Positions by group, from one list for all groups or a dict of lists."""
+
+    def find(names: Any) -> Ints:
+        positions = find_genes([] if names is None else names, var)
         if not allowed[positions].all():
             barred = var.index[positions[~allowed[positions]]]
-            raise ValueError(f"mask_var excludes the mandatory genes {options.listing(barred)}.")
-        if most is not None and len(positions) > most:
-            raise ValueError(
-                f"n_genes is {most}, but {group!r} has {len(positions)} mandatory genes."
-            )
-    return mandatory
+            raise ValueError(f"mask_var excludes the mandatory genes {_checks.listing(barred)}.")
+        return positions
+
+    if not isinstance(genes, Mapping):
+        return dict.fromkeys(groups, find(genes))
+    given = {groups[find_names([group], groups)[0]]: find(names) for group, names in genes.items()}
+    return dict.fromkeys(groups, find(None)) | given

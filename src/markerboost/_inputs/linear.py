@@ -4,32 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from .. import _checks
 from .._matrix import Matrix
 from .._solvers.linear.objectives import OBJECTIVES, Loss, Objective
-from .._solvers.linear.path import Settings
 from .._types import Array, Floats
-from . import options
 from .arrays import finite_array, take_targets
-
-
-def take_path_settings(
-    objective: str, alpha: float | None, n_genes: int | None, reg_lambda: float
-) -> Settings:
-    if alpha is None and n_genes is None:
-        n_genes = 10
-    return Settings(
-        objective=options.one_of("objective", objective, ["multi:softprob", "binary:logistic"]),
-        alpha=None if alpha is None else options.number("alpha", alpha, above=0),
-        n_genes=None if n_genes is None else options.whole_number("n_genes", n_genes, least=1),
-        reg_lambda=options.number("reg_lambda", reg_lambda, least=0),
-    )
 
 
 def take_loss(
     objective: str, y: Any, sample_weight: Any, base_margin: Any, n_cells: int
 ) -> tuple[Loss, float]:
     """The loss, and the sum of the sample weights."""
-    kind = OBJECTIVES[options.one_of("objective", objective, list(OBJECTIVES))]
+    kind = OBJECTIVES[_checks.one_of("objective", objective, list(OBJECTIVES))]
     labels = _labels(take_targets(y, "y", n_cells), kind, objective)
     weights = (
         np.ones(n_cells) if sample_weight is None else finite_array(sample_weight, "sample_weight")
@@ -46,10 +32,10 @@ def take_loss(
 def check_columns_fit(matrix: Matrix, cause: str) -> None:
     """For fits that hold every column, at 12 bytes a value."""
     size = 12 * (matrix.source.size or sum(matrix.map_csr(lambda rows: rows.nnz)))
-    if size > options.MAX_BYTES:
+    if size > _checks.MAX_BYTES:
         raise ValueError(
             f"{cause} needs every column in memory, which would take {size / 2**30:,.1f} GiB; the "
-            f"limit is {options.MAX_BYTES // 2**30} GiB. With alpha above 0 and num_round=None, "
+            f"limit is {_checks.MAX_BYTES // 2**30} GiB. With alpha above 0 and num_round=None, "
             "only a working set is held."
         )
 
@@ -72,7 +58,7 @@ def _labels(y: Floats, kind: Objective, name: str) -> Array:
     if kind.exclusive and y.shape[1] == 1:
         if y.min() < 0 or y.max() < 1 or (y != np.rint(y)).any():
             raise ValueError(f"For {name}, y must hold classes 0, 1, 2, ..., at least two of them.")
-        options.fits_in_memory("The margins of these classes", len(y), int(y.max()) + 1)
+        _checks.fits_in_memory("The margins of these classes", len(y), int(y.max()) + 1)
         return np.arange(y.max() + 1)[:, None] == y.T
     low, high = kind.bounds
     if y.min() < low or y.max() > high:

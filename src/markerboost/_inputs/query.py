@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from .. import _checks
 from .._types import Ints
-from . import options
 from .genes import find_genes, gene_names
 
 MIN_OVERLAP = 0.5
@@ -21,14 +21,14 @@ def match_query(genes: Sequence[str], var: pd.DataFrame, gene_symbols: str | Non
     if len(found) < MIN_OVERLAP * len(genes):
         raise ValueError(
             f"The query has only {overlap}; at least half are needed. The model has names such as "
-            f"{options.listing(genes[:3])}, the query {options.listing(names[:3])}."
+            f"{_checks.listing(genes[:3])}, the query {_checks.listing(names[:3])}."
             + _hint(genes, var)
         )
     if not names.is_unique:
         find_genes(found, pd.DataFrame(index=names))
     if len(found) < len(genes):
-        missing = options.listing(np.array(genes)[places < 0])
-        options.logger.warning(
+        missing = _checks.listing(np.array(genes)[places < 0])
+        _checks.logger.warning(
             "The query has %s. The others are inferred from these: %s.", overlap, missing
         )
     return places

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
 from .._inputs.scale import Scale
 from .._matrix.threads import serial_blas
-from .._solvers.classifier import Classifier
+from .._methods.classifier import Classifier
 from .._types import Floats
 
 _KIND, _VERSION = "markerboost model", 1
@@ -56,26 +55,22 @@ class MarkerModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. If that fails, a file that was there stays whole."""
-        # orjson would write NaN as null, and the file could not be loaded.
-        numbers = [*self.classifier, *(v for v in self.scale if not isinstance(v, str | list))]
-        if not all(np.isfinite(value).all() for value in numbers):
-            raise ValueError("The model holds numbers that are not finite, and cannot be saved.")
         content = {
             "kind": _KIND,
             "format_version": self.format_version,
-            "genes": _escaped(self.genes),
-            "groups": _escaped(self.groups),
+            "genes": self.genes,
+            "groups": self.groups,
             **self.classifier._asdict(),
-            "scale": {name: _escaped(value) for name, value in self.scale._asdict().items()},
+            "scale": self.scale._asdict(),
         }
-        text = orjson.dumps(content, np.ascontiguousarray, orjson.OPT_SERIALIZE_NUMPY)
+        try:
+            text = json.dumps(content, allow_nan=False, default=lambda array: array.tolist())
+        except ValueError:
+            raise ValueError(
+                "The model holds numbers that are not finite, and cannot be saved."
+            ) from None
         with replacing(Path(path)) as draft:
-            draft.write_bytes(text)
-
-
-def _escaped(value: Any) -> Any:
-    """Names as ASCII, which no editor's choice of encoding can spoil. orjson has no such mode."""
-    return orjson.Fragment(json.dumps(value)) if isinstance(value, list) else value
+            draft.write_text(text, "ascii")
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._inputs.request import Request
-from .._solvers.resampling.panel_scores import Panel
+from .._inputs.dataset import Inputs
+from .._methods.panel_scores import Panel
+from .._methods.signatures import Side, Signature
 from .._solvers.screening import CONFOUNDED
-from .._solvers.signatures import Signature
-from .._types import Floats, Ints
+from .._types import Ints
 from .tables import Table, tabulate
 
 # A gene serves the groups that gain at least this share of what the best-served one does.
@@ -15,35 +15,40 @@ _UNSERVED = "no gene of the panel serves it most"
 
 
 def tabulate_panel(
-    request: Request, panel: Panel, present: Ints, n_included: int
+    inputs: Inputs, panel: Panel, present: Ints, n_included: int
 ) -> dict[str, Table]:
-    """`present` names the target behind each of the panel's groups."""
-    targets, size = request.targets, len(panel.genes)
-    fitted = [t for t in targets.reported if t not in targets.skipped]
-    places = present.searchsorted(fitted)
+    """`present` has the label of each of the panel's groups."""
+    dataset, size = inputs.dataset, len(panel.genes)
+    names = {contrast.name for contrast in inputs.fitted}
+    fitted = [contrast for contrast in inputs.reported if contrast.name in names]
+    places = present.searchsorted([contrast.group.argmax() for contrast in fitted])
     gains, weights, f1 = (table[:, places] for table in (panel.gains, panel.weights, panel.f1))
     serves = (gains >= _SERVES * gains.max(axis=1, keepdims=True)) & (gains > 0)
-    totals, against = _totals(request, panel, present), set(targets.against)
-    reference = totals[:, targets.against].sum(axis=1)
+    cells = np.flatnonzero(dataset.labels >= 0)
+    matrix = dataset.matrix.take_rows(cells).take_genes(panel.genes)
+    stats = matrix.moments(dataset.labels[cells], dataset.n_labels)
+    means = stats.sums.sum(axis=0) / len(cells)
+    variances = (stats.squares.sum(axis=0) / len(cells) - means**2).clip(0)
     signatures = {}
-    for k, t in enumerate(fitted):
-        own = np.flatnonzero(serves[:, k])
-        own = own[np.argsort(-gains[own, k], kind="stable")]
+    for k, contrast in enumerate(fitted):
+        served = np.flatnonzero(serves[:, k])
+        served = served[np.argsort(-gains[served, k], kind="stable")]
         reason = CONFOUNDED if panel.confounded[places[k]] else _UNSERVED
-        inside = totals[:, t, own]
-        signatures[t] = Signature.empty("" if len(own) else reason)._replace(
-            genes=panel.genes[own],
-            path=weights[own, k] * (np.arange(size)[:, None] >= own),
-            importance=gains[own, k],
-            mandatory=own < n_included,
-            inside=inside,
-            overall=reference[:, own] + (t not in against) * inside,
-            n_candidates=int(np.count_nonzero(request.allowed)),
+        signatures[contrast.name] = Signature(
+            genes=panel.genes[served],
+            path=weights[served, k] * (np.arange(size)[:, None] >= served),
+            importance=gains[served, k],
+            spreads=np.sqrt(variances[served]),
+            mandatory=served < n_included,
+            group=Side.of(stats, np.flatnonzero(contrast.group), served),
+            reference=Side.of(stats, np.flatnonzero(contrast.reference), served),
+            n_candidates=int(np.count_nonzero(dataset.allowed)),
+            reason="" if len(served) else reason,
         )
-    tables = tabulate(request, signatures)
+    tables = tabulate(inputs, signatures)
     del tables["alternatives"]
     tables["panel"] = {
-        "names": np.asarray(request.expression.var.index, object)[panel.genes],
+        "names": inputs.gene_names[panel.genes],
         "position": panel.genes,
         "gain": gains.mean(axis=1),
         "included": np.arange(size) < n_included,
@@ -51,23 +56,8 @@ def tabulate_panel(
         "macro_f1": f1.mean(axis=1),
     }
     tables["panel_scores"] = {
-        "group": np.array(targets.names, object)[fitted].repeat(size),
+        "group": np.array([contrast.name for contrast in fitted], object).repeat(size),
         "n_genes": np.tile(np.arange(1, size + 1), len(fitted)),
         "f1": f1.T.ravel(),
     }
     return tables
-
-
-def _totals(request: Request, panel: Panel, present: Ints) -> Floats:
-    """Targets × genes sums, and counts of non-zero values."""
-    targets = request.targets
-    assert targets.labels is not None
-    codes, totals = targets.labels.codes, np.zeros((2, len(targets.names), len(panel.genes)))
-    # A group too small to be told from others is still part of their reference.
-    rows = np.flatnonzero(np.isin(codes, np.setdiff1d(targets.against, present)))
-    if len(rows):
-        matrix = request.expression.matrix.take_rows(rows).take_genes(panel.genes)
-        stats = matrix.moments(codes[rows], len(targets.names))
-        totals[:] = stats.sums, stats.counts
-    totals[:, present] = panel.stats.sums[:, panel.genes], panel.stats.counts[:, panel.genes]
-    return totals

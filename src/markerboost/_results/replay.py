@@ -1,58 +1,102 @@
-"""The arguments that repeat a stored fit."""
+"""The options and inputs of a stored fit, loaded from its `params`."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._inputs.cells import obs_column, take_labels
+from .._inputs.contrasts import Continuous, Groups, Question
 from .._inputs.covariates import has_many_values
+from .._inputs.dataset import DataOptions, Inputs, Replay, mostly, take_inputs
 from .._inputs.expression import gene_table
-from .._inputs.request import Replay, Request, mostly, take_request
+from .._solvers.boosting import Boosting
+from .._solvers.linear.solver import Linear
+from .._solvers.screening import Filters
+from .._solvers.solver import Solver
 from .._types import Bools, Ints
+from .positions import current_positions
 from .store import Result
-from .unchanged import check_data, current_positions, normalisation
+from .unchanged import check_data
+
+_SOLVERS: dict[str, type[Solver]] = {Boosting.name: Boosting, Linear.name: Linear}
 
 
-def arguments(adata: AnnData, result: Result) -> dict[str, Any]:
-    """The arguments of the fit, with groups under the names that they have now.
+class StoredFit(NamedTuple):
+    inputs: Inputs
+    filters: Filters
+    solver: Solver
 
-    In a request that is made of them, the result's genes are at their stored positions.
-    """
-    params = dict(result.params)
+
+def stored_fit(
+    adata: AnnData, result: Result, n_jobs: int | None, *, fit_all: bool = False
+) -> StoredFit:
+    """What repeats a fit, if `adata` still holds what was fitted."""
+    if result.params["method"] not in _SOLVERS:
+        raise ValueError(
+            f"{result.key!r} is a panel, but this needs signatures from tl.allboost or "
+            "tl.gblinear. A panel's held-out scores are in get.panel_df."
+        )
+    solver = _load(_SOLVERS[result.params["method"]], result.params)
+    inputs = stored_inputs(adata, result, n_jobs, fit_all=fit_all or solver.couples_targets)
+    stops = result.stops()
+    fitted = [contrast._replace(stop=stops.get(contrast.name)) for contrast in inputs.fitted]
+    return StoredFit(replace(inputs, fitted=fitted), _load(Filters, result.params), solver)
+
+
+def stored_inputs(
+    adata: AnnData, result: Result, n_jobs: int | None, *, fit_all: bool = False
+) -> Inputs:
+    """With groups under the names that they have now, and the result's genes where they were."""
+    params = result.params
     names = gene_table(adata, params["layer"], bool(params["use_raw"])).index
     if len(names) != result.stored["shape"][1]:
         raise result.stale("genes were added or dropped")
     if adata.n_obs != result.stored["shape"][0]:
         raise result.stale("cells were added or dropped")
-
-    def now(groups: Any) -> list[str]:
-        return [result.renames.get(group, str(group)) for group in groups]
-
-    for name in ("groups", "reference") if "groupby" in params else ():
-        if not isinstance(params.get(name), str | None):
-            # Subsetting drops the categories that no cell has.
-            gone = set(now(params[name])) - set(now(result.stored["labelling"]["groups"]))
-            gone -= set(take_labels(adata, params["groupby"]).names)
-            params[name] = [group for group in now(params[name]) if group not in gone]
     mandatory: dict[str, list[str]] = {}
-    for group, gene in zip(now(params["mandatory_groups"]), params["mandatory_genes"], strict=True):
-        mandatory.setdefault(group, []).append(str(gene))
+    owners = result.renamed(params["mandatory_groups"])
+    for group, gene in zip(owners, params["mandatory_genes"], strict=True):
+        if group not in result.renamed(np.atleast_1d(params.get("reference", []))):
+            mandatory.setdefault(group, []).append(str(gene))
     linear = params.get("linear_covariates")
     if linear is None:  # a result that does not say went by the number of values alone
         linear = [name for name in params["covariates"] if has_many_values(obs_column(adata, name))]
+    normalize, scale = result.normalisation()
+    options = replace(
+        _load(DataOptions, params), normalize=normalize, mandatory_genes=mandatory, n_jobs=n_jobs
+    )
     order = _former_order(result, names)
-    normalize, scale = normalisation(result)
     replay = Replay(scale, order, _mask(result, names, order), list(linear))
-    return params | {"mandatory_genes": mandatory, "normalize": normalize, "replay": replay}
+    inputs = take_inputs(adata, _question(adata, result), options, fit_all=fit_all, replay=replay)
+    check_data(result, inputs)
+    return inputs
 
 
-def stored_request(adata: AnnData, result: Result, n_jobs: int | None) -> Request:
-    """The request of a stored fit or panel, if `adata` still holds what was fitted."""
-    request = take_request(adata, arguments(adata, result) | {"n_jobs": n_jobs}, fit_all=False)
-    check_data(result, request)
-    return request
+def _load[T](options: type[T], params: Mapping[str, Any]) -> T:
+    """An option that is newer than the result keeps its default."""
+    names = [field.name for field in fields(options)]  # type: ignore[arg-type]
+    return options(**{name: params[name] for name in names if name in params})
+
+
+def _question(adata: AnnData, result: Result) -> Question:
+    params = result.params
+    if "groupby" not in params:
+        return _load(Continuous, params)
+
+    def now(groups: Any) -> Any:
+        if isinstance(groups, str | None):
+            return groups
+        # Subsetting drops the categories that no cell has.
+        known = {*result.renamed(result.stored["labelling"]["groups"])}
+        known |= {*take_labels(adata, params["groupby"]).names}
+        return [group for group in result.renamed(groups) if group in known]
+
+    groups, reference = now(params["groups"]), now(params["reference"])
+    return Groups(groupby=params["groupby"], groups=groups, reference=reference)
 
 
 def _former_order(result: Result, names: pd.Index) -> Ints | None:

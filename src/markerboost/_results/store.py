@@ -1,18 +1,18 @@
 """Writing a result to an AnnData, and reading it back."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._inputs import options
+from .. import _checks
 from .._inputs.cells import find_names
+from .._inputs.dataset import Inputs
 from .._inputs.expression import as_text, check_anndata
 from .._inputs.genes import match_genes
-from .._inputs.request import Request
 from . import labelling
 from .tables import COLUMNS, Table
 
@@ -22,9 +22,12 @@ _KEY, _LONGEST_KEY = re.compile(r"(?!\.|(_index|zarr\.json)\Z)[^/\\\0]+"), 240
 _GROUP_COLUMNS = {"group", "predicted"}
 # The function that writes each table that a result may lack.
 _WRITERS = {
-    "stability": "tl.stability", "confusion": "tl.evaluate", "panel": "tl.panel",
-    "panel_scores": "tl.panel", "alternatives": "tl.allboost or tl.gblinear",
-}  # fmt: skip
+    "stability": "tl.stability",
+    "confusion": "tl.evaluate",
+    "panel": "tl.panel",
+    "panel_scores": "tl.panel",
+    "alternatives": "tl.allboost or tl.gblinear",
+}
 
 
 class Result(NamedTuple):
@@ -54,7 +57,7 @@ class Result(NamedTuple):
             {k: v if v.dtype.kind in "biuf" else v.astype(object) for k, v in columns.items()}
         )
         for column in _GROUP_COLUMNS & set(table) if self.renames else ():
-            table[column] = [self.renames.get(group, group) for group in table[column]]
+            table[column] = self.renamed(table[column])
         if groups is not None:
             places = pd.Index(self.select(groups)).get_indexer(table["group"])
             table = table.iloc[np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]]
@@ -63,8 +66,17 @@ class Result(NamedTuple):
     def stops(self) -> dict[str, float]:
         """Where cross-validation said to stop each group's path, if it was asked."""
         stops = self.stored.get("stops", {"group": [], "value": []})
-        names = (self.renames.get(group, str(group)) for group in stops["group"])
-        return dict(zip(names, map(float, stops["value"]), strict=True))
+        return dict(zip(self.renamed(stops["group"]), map(float, stops["value"]), strict=True))
+
+    def renamed(self, groups: Iterable[Any]) -> list[str]:
+        """The names that stored groups have now."""
+        return [self.renames.get(group, str(group)) for group in groups]
+
+    def normalisation(self) -> tuple[bool | Literal["auto"], str | None]:
+        """`normalize` and `known_scale`. Counts may have been normalised in place since the fit."""
+        params = self.params
+        scale = None if params["normalize"] else str(params["scale"])
+        return "auto" if params["normalize_auto"] else bool(params["normalize"]), scale
 
     def require_groups(self, what: str) -> None:
         if "groupby" not in self.params:
@@ -108,14 +120,14 @@ def check_key(adata: AnnData, key: Any) -> None:
 
 
 def write(
-    adata: AnnData, key: str, request: Request, params: dict[str, Any],
-    tables: dict[str, Table], stops: dict[int, float],
-) -> None:  # fmt: skip
+    adata: AnnData, key: str, inputs: Inputs, params: dict[str, Any], tables: dict[str, Table]
+) -> None:
+    """`params` are those of the method, and join those of the inputs."""
     check_writable(adata)
     groups, markers = tables["summary"]["group"], tables["markers"]
     # `.raw` may hold genes that `var` lacks.
-    rows = np.full(len(request.expression.var) + 1, -1)
-    places = match_genes(as_text(adata.var_names), request.expression.var.index)
+    rows = np.full(len(inputs.expression.var) + 1, -1)
+    places = match_genes(as_text(adata.var_names), inputs.expression.var.index)
     rows[places] = np.arange(adata.n_vars)
     rows = rows[markers["position"]]
     columns = np.repeat(np.arange(len(groups)), tables["summary"]["n_genes"])
@@ -124,16 +136,13 @@ def write(
 
     entry = {
         "format_version": FORMAT_VERSION,
-        "params": {name: storable(value) for name, value in params.items()},
+        "params": {name: storable(value) for name, value in {**inputs.params, **params}.items()},
         "groups": groups.copy(),
-        "shape": np.array(request.expression.matrix.shape),
+        "shape": np.array(inputs.expression.matrix.shape),
         **tables,
     }
-    if stops:
-        names = [request.targets.names[t] for t in stops]
-        entry["stops"] = {"group": storable(names), "value": np.array([*stops.values()], float)}
-    if request.targets.labels is not None:
-        entry["labelling"] = labelling.record(adata, request.targets.labels)
+    if inputs.labels is not None:
+        entry["labelling"] = labelling.record(adata, inputs.labels)
     adata.varm[key] = coefficients
     adata.uns[key] = entry
 
@@ -154,7 +163,7 @@ def read(adata: AnnData, key: str) -> Result:
     check_anndata(adata)
     if not _is_result(adata.uns.get(key)):
         known = [name for name, entry in adata.uns.items() if _is_result(entry)]
-        error = options.unknown(key, known, "markerboost result")
+        error = _checks.unknown(key, known, "markerboost result")
         raise error if known else type(error)(f"{error} Run mb.tl.allboost first.")
     entry = _loaded(adata.uns[key])
     if entry["format_version"] > FORMAT_VERSION:

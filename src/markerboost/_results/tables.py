@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from .._inputs.dataset import Inputs
 from .._inputs.expression import Expression
-from .._inputs.request import Request
-from .._solvers.signatures import Signature
+from .._methods.refits import Stop
+from .._methods.signatures import Side, Signature
 from .._types import Array, Floats
 
 Table = dict[str, Array]
@@ -19,7 +20,7 @@ COLUMNS = {
     ],
     "markers": [
         "group", "names", "position", "coefficient", "importance", "step", "logfoldchanges",
-        "pct_nz_group", "pct_nz_reference", "mean", "mandatory",
+        "pct_nz_group", "pct_nz_reference", "mean", "std", "mandatory",
     ],
     "path": ["group", "step", "names", "position", "coefficient", "rank"],
     "alternatives": [
@@ -38,66 +39,70 @@ COLUMNS = {
 }  # fmt: skip
 
 
-def tabulate(request: Request, signatures: Mapping[int, Signature]) -> dict[str, Table]:
-    """The tables of the reported targets."""
-    targets, reported = request.targets, request.targets.reported
-    own = [signatures.get(t) or Signature.empty(targets.skipped[t]) for t in reported]
+def tabulate(
+    inputs: Inputs, signatures: Mapping[str, Signature], stops: Mapping[str, Stop] | None = None
+) -> dict[str, Table]:
+    """The tables of the reported contrasts."""
+    reported, dataset = inputs.reported, inputs.dataset
+    found = [signatures.get(c.name) or Signature(reason=inputs.why_skipped(c)) for c in reported]
+    n_cells, n_reference = np.array([dataset.side_sizes(contrast) for contrast in reported]).T
+    n_labelled = n_cells if inputs.labels is None else np.full_like(n_cells, dataset.sizes.sum())
     summary = {
-        "group": np.array([targets.names[t] for t in reported], object),
-        "n_cells": targets.n_cells[reported],
-        "n_genes": np.array([len(signature.genes) for signature in own]),
-        "reason": np.array([signature.reason for signature in own], object),
-        "n_candidates": np.array([signature.n_candidates for signature in own]),
-        "n_reference": targets.n_reference[reported],
-        "n_left_out": targets.n_left_out[reported],
-        "alpha": np.array([signature.alpha for signature in own]),
+        "group": np.array([contrast.name for contrast in reported], object),
+        "n_cells": n_cells.copy(),
+        "n_genes": np.array([len(signature.genes) for signature in found]),
+        "reason": np.array([signature.reason for signature in found], object),
+        "n_candidates": np.array([signature.n_candidates for signature in found]),
+        "n_reference": n_reference.copy(),
+        "n_left_out": len(dataset.labels) - n_labelled,
+        "alpha": np.array([signature.alpha for signature in found]),
     }
-    markers, path = _markers_and_path(own, summary, request.expression)
-    tables = {"markers": markers, "path": path, "alternatives": _alternatives(own)}
-    names = np.asarray(request.expression.var.index, object)
+    markers, path = _markers_and_path(found, inputs.expression)
+    tables = {"markers": markers, "path": path, "alternatives": _alternatives(found)}
+    names = inputs.gene_names
     for table in tables.values():
-        table["group"], table["names"] = summary["group"][table["group"]], names[table["position"]]
+        table["group"] = summary["group"][table["group"]]
+        table["names"] = names[table["position"]]
     tables["alternatives"]["alternative"] = names[tables["alternatives"]["alternative_position"]]
+    if stops:
+        values = np.array([stop.value for stop in stops.values()], float)
+        tables["stops"] = {"group": np.array(list(stops), object), "value": values}
     return {"summary": summary, **tables}
 
 
 def _markers_and_path(
-    signatures: Sequence[Signature], summary: Table, expression: Expression
+    signatures: Sequence[Signature], expression: Expression
 ) -> tuple[Table, Table]:
-    def joined(field: str) -> Array:
-        return np.concatenate([getattr(signature, field) for signature in signatures], axis=-1)
-
-    sizes, genes, mandatory = summary["n_genes"], joined("genes"), joined("mandatory")
-    owners, firsts = np.repeat(np.arange(len(sizes)), sizes), sizes.cumsum() - sizes
+    """Their `group` is a place among the signatures."""
+    sizes = np.array([len(signature.genes) for signature in signatures])
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    firsts = sizes.cumsum() - sizes
+    genes = np.concatenate([signature.genes for signature in signatures])
+    mandatory = np.concatenate([signature.mandatory for signature in signatures])
     # All paths side by side, each holding its last values once it has ended.
-    paths = np.empty((max(len(signature.path) for signature in signatures), len(genes)))
-    for signature, first, size in zip(signatures, firsts.tolist(), sizes.tolist(), strict=True):
-        paths[: len(signature.path), first : first + size] = signature.path
-        paths[len(signature.path) :, first : first + size] = signature.path[-1]
+    all_steps = np.arange(max(len(signature.path) for signature in signatures))
+    paths = np.hstack([s.path.take(all_steps, axis=0, mode="clip") for s in signatures])
     changed = np.concatenate([paths[:1] != 0, paths[1:] != paths[:-1]])
 
-    inside = joined("inside")
-    outside = (joined("overall") - inside).clip(0) / summary["n_reference"][owners].clip(1)
-    inside /= summary["n_cells"][owners]
-    # A continuous target has no group: its cells are all those of the fit.
-    means = np.where(
-        np.isnan(inside[0]), joined("overall")[0] / summary["n_cells"][owners], inside[0]
-    )
-    if expression.scale == "signed":
-        inside[:] = outside[:] = np.nan
+    group = Side(*np.hstack([signature.group for signature in signatures]))
+    reference = Side(*np.hstack([signature.reference for signature in signatures]))
+    # A continuous target has no reference, and among values with a sign a zero means nothing.
+    undefined = np.isnan(reference.means) | (expression.scale == "signed")
+    means = np.where(undefined, np.nan, [group.means, reference.means])
     markers = {
         "group": owners,
         "position": genes,
         "coefficient": paths[-1].copy(),
-        "importance": joined("importance"),
+        "importance": np.concatenate([signature.importance for signature in signatures]),
         "step": np.where(mandatory, 0, changed.argmax(axis=0) + 1),
-        "logfoldchanges": log_fold_changes(inside[0], outside[0] * (outside[1] > 0), expression),
-        "pct_nz_group": inside[1],
-        "pct_nz_reference": outside[1],
-        "mean": means,
+        "logfoldchanges": log_fold_changes(means[0], means[1], expression),
+        "pct_nz_group": np.where(undefined, np.nan, group.fractions),
+        "pct_nz_reference": np.where(undefined, np.nan, reference.fractions),
+        "mean": group.means.copy(),
+        "std": np.concatenate([signature.spreads for signature in signatures]),
         "mandatory": mandatory,
     }
-    steps, columns = np.divmod(np.flatnonzero(changed), max(len(genes), 1))
+    steps, columns = np.nonzero(changed)
     order = owners[columns].argsort(kind="stable")
     steps, columns = steps[order], columns[order]
     path = {
@@ -118,17 +123,13 @@ def log_fold_changes(inside: Floats, outside: Floats, expression: Expression) ->
 
 
 def _alternatives(signatures: Sequence[Signature]) -> Table:
-    owners = np.repeat(np.arange(len(signatures)), [len(s.pairs) for s in signatures])
-    chosen, others = np.concatenate([s.pairs for s in signatures]).T
-    correlation, strength, retained = np.concatenate([s.pair_numbers for s in signatures]).T
-    # Within the run of each chosen gene, the closest stand-in comes first.
-    runs = (np.diff(owners, prepend=0) | np.diff(chosen, prepend=0)).astype(bool).cumsum()
-    order = np.lexsort((-np.abs(correlation).round(10), runs))
+    found = [signature.alternatives for signature in signatures]
+    genes, others, correlation, strength, retained = map(np.concatenate, zip(*found, strict=True))
     return {
-        "group": owners[order],
-        "position": chosen[order],
-        "alternative_position": others[order],
-        "correlation": correlation[order],
-        "strength": strength[order],
-        "fit_retained": retained[order],
+        "group": np.repeat(np.arange(len(found)), [len(pairs.genes) for pairs in found]),
+        "position": genes,
+        "alternative_position": others,
+        "correlation": correlation,
+        "strength": strength,
+        "fit_retained": retained,
     }

@@ -1,1 +1,1 @@
-"""The maths. Arrays only: nothing here knows of AnnData, pandas or how a matrix is stored."""
+"""The numerics: designs, screening, and the solvers. Nothing here knows how rows are stored."""

@@ -1,47 +1,66 @@
 """The space spanned by a constant and the covariates, which fits project out."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from .._types import Array, Floats, Ints
+from .._types import Floats, Ints
 
 # A direction with less than this share of its variance left is a copy of the others.
 REDUNDANT = 1e-9
 
 
+@dataclass(frozen=True, eq=False)
 class Covariates:
     """Factors as level codes, and standardised numeric columns. There may be none of either."""
 
-    def __init__(self, factors: Sequence[Ints], n_levels: Sequence[int], numeric: Floats) -> None:
-        n_cells = len(numeric)
-        self.factors, self.n_levels, self.numeric = factors, n_levels, numeric
-        #: `(columns - means) @ whitening` is orthonormal, without the redundant directions.
-        self.whitening: Floats = np.empty((0, 0))
-        if not factors and not numeric.size:
-            return
-        indicators = [
-            sparse.csr_array((np.ones(n_cells), codes, np.arange(n_cells + 1)), (n_cells, width))
-            for codes, width in zip(factors, n_levels, strict=True)
-        ]
-        #: Cells × (every level of every factor, then the numeric columns).
-        self.columns = sparse.hstack([*indicators, sparse.csr_array(numeric)], format="csr")
-        self.means = self.columns.sum(axis=0) / n_cells
-        gram = (self.columns.T @ self.columns).toarray()
-        scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1))
-        self._gram = (gram - n_cells * np.outer(self.means, self.means)) * scale * scale[:, None]
-        values, vectors = np.linalg.eigh(self._gram)
-        kept = values > REDUNDANT
-        self.whitening = scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+    factors: Sequence[Ints]
+    n_levels: Sequence[int]
+    numeric: Floats  # cells × columns
 
     @classmethod
-    def of(cls, factors: Sequence[Ints], numeric: Floats) -> Self:
-        """From any codes and any numbers."""
-        codes = [np.unique(own, return_inverse=True)[1] for own in factors]
-        numeric = standardised(numeric) if numeric.size else numeric
-        return cls(codes, [int(own.max()) + 1 for own in codes], numeric)
+    def none(cls, n_cells: int) -> Self:
+        return cls([], [], np.empty((n_cells, 0)))
+
+    def take_rows(self, cells: Ints) -> Covariates:
+        """With the same columns, so that sums over different cells can be added."""
+        factors = [codes[cells] for codes in self.factors]
+        return Covariates(factors, self.n_levels, self.numeric[cells])
+
+    @cached_property
+    def columns(self) -> sparse.csr_array:
+        """Cells × (every level of every factor, then the numeric columns)."""
+        indicators = [
+            sparse.eye_array(n_levels, format="csr")[codes]
+            for codes, n_levels in zip(self.factors, self.n_levels, strict=True)
+        ]
+        return sparse.hstack([*indicators, sparse.csr_array(self.numeric)], format="csr")
+
+    @cached_property
+    def means(self) -> Floats:
+        return self.columns.sum(axis=0) / len(self.numeric)
+
+    @cached_property
+    def _scaled_gram(self) -> tuple[Floats, Floats]:
+        """The Gram matrix of the centred columns on a common scale, and each column's factor."""
+        gram = (self.columns.T @ self.columns).toarray()
+        scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1))
+        gram -= len(self.numeric) * np.outer(self.means, self.means)
+        return gram * np.outer(scale, scale), scale
+
+    @cached_property
+    def whitening(self) -> Floats:
+        """`(columns - means) @ whitening` is orthonormal, without the redundant directions."""
+        if not self.factors and not self.numeric.size:
+            return np.empty((0, 0))
+        gram, scale = self._scaled_gram
+        values, vectors = np.linalg.eigh(gram)
+        kept = values > REDUNDANT
+        return scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
     @property
     def rank(self) -> int:
@@ -54,18 +73,13 @@ class Covariates:
         basis[0] = np.append(len(self.numeric) ** -0.5, -self.means @ self.whitening)
         return basis
 
-    def take_rows(self, rows: Array) -> "Covariates":
-        """With the same columns, so that sums over different rows can be added."""
-        return Covariates(
-            [codes[rows] for codes in self.factors], self.n_levels, self.numeric[rows]
-        )
-
     def informative(self) -> Ints:
         """The columns of the covariates that add something to those before them."""
+        gram, _ = self._scaled_gram
         ends = np.cumsum([*self.n_levels, *[1] * self.numeric.shape[1]])
-        ranks = [(np.linalg.eigvalsh(self._gram[:end, :end]) > REDUNDANT).sum() for end in ends]
+        ranks = [(np.linalg.eigvalsh(gram[:end, :end]) > REDUNDANT).sum() for end in ends]
         adds = np.repeat(np.diff(ranks, prepend=0) > 0, np.diff(ends, prepend=0))
-        return np.flatnonzero(adds & (self._gram.diagonal() > REDUNDANT))
+        return np.flatnonzero(adds & (gram.diagonal() > REDUNDANT))
 
     def coordinates(self, centred: Floats) -> Floats:
         """Of a centred vector, in the orthonormal basis."""

@@ -16,7 +16,7 @@ from anndata.experimental import read_dispatched
 from anndata.io import read_elem, sparse_dataset
 from zarr.storage import ZipStore
 
-from .._inputs import options
+from .. import _checks
 from .._inputs.genes import find_genes
 from .._matrix.sources.files import check_complete
 from .._types import Ints
@@ -107,7 +107,7 @@ def gene_list(path: Path) -> list[str]:
             continue
         if len(cells) > 1:
             raise ValueError(
-                f"Line {number} of {path} holds {options.listing(cells)}. Give one gene a line."
+                f"Line {number} of {path} holds {_checks.listing(cells)}. Give one gene a line."
             )
         names += cells
     if not names:
@@ -121,12 +121,12 @@ def listed_genes(path: Path, names: pd.Index, symbols: pd.Index, *, skip_unknown
     known = wanted.isin(names) | wanted.isin(symbols)
     if not known.all():
         if not (skip_unknown and known.any()):
-            error = options.unknown(wanted[~known][0], symbols.unique(), "gene")
+            error = _checks.unknown(wanted[~known][0], symbols.unique(), "gene")
             advice = "--skip-unknown-genes skips them" if known.any() else "a list has one a line"
             raise ValueError(
                 f"{path}: {error} Unknown genes: {(~known).sum():,} of {len(known):,}; {advice}."
             )
-        note(f"{path}: skipping genes that the data lack: {options.listing(wanted[~known])}.")
+        note(f"{path}: skipping genes that the data lack: {_checks.listing(wanted[~known])}.")
     by_name = pd.DataFrame(index=names)
     by_symbol = pd.DataFrame(index=symbols)
     places = [find_genes(gene, by_name if gene in names else by_symbol) for gene in wanted[known]]

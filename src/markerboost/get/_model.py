@@ -4,15 +4,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
 from .._inputs.genes import find_genes, gene_names
 from .._inputs.panel import MAX_GENES
 from .._inputs.scale import measure_scale
 from .._matrix.threads import serial_blas
-from .._solvers.classifier import describe_groups, fit_classifier
-from .._solvers.screening import FEWEST_CELLS
-from .._solvers.tiebreakers import find_tiebreakers
+from .._methods.classifier import describe_groups, fit_classifier
+from .._methods.tiebreakers import find_tiebreakers
+from .._solvers.dataset import FEWEST_CELLS
 
 
 @serial_blas()
@@ -45,10 +44,10 @@ def model(
     n_jobs
         Threads; all usable cores by default.
     """
-    most = None if n_genes is None else options.whole_number("n_genes", n_genes, least=1)
+    most = None if n_genes is None else _checks.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)
     budgeted = most is not None or "panel" in result.stored
-    tiebreakers = options.flag("tiebreakers", tiebreakers) and not budgeted
+    tiebreakers = _checks.flag("tiebreakers", tiebreakers) and not budgeted
     result.require_groups("get.model")
     if "panel" in result.stored:
         genes = result.table("panel")["position"].to_numpy()[:most]
@@ -62,8 +61,8 @@ def model(
             f"The result {key!r} has {len(genes):,} genes; a model takes {MAX_GENES:,}. "
             "Pass n_genes."
         )
-    request = _results.stored_request(adata, result, n_jobs)
-    expression, labels = request.expression, request.targets.labels
+    inputs = _results.stored_inputs(adata, result, n_jobs)
+    expression, labels = inputs.expression, inputs.labels
     names = gene_names(expression.var, gene_symbols)
     repeated = names.duplicated(keep=False)
     # Raises for a name that is ambiguous.
@@ -79,7 +78,8 @@ def model(
     if tiebreakers:
         # No more than the signatures have, so that these alone are always overlap enough.
         room = min(len(genes), MAX_GENES - len(genes))
-        covariates, allowed = request.covariates.of(rows), request.allowed & ~repeated
+        covariates = inputs.dataset.covariates.take_rows(rows)
+        allowed = inputs.dataset.allowed & ~repeated
         more = find_tiebreakers(matrix, codes, covariates, genes, training, allowed, room)
         if len(more):
             genes = np.append(genes, more)

@@ -3,11 +3,11 @@
 import pandas as pd
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
+from .._inputs.accessors import column_name
 from .._inputs.expression import frame, with_text_names
 from .._inputs.genes import gene_names
-from .._results.unchanged import current_positions
+from .._results.positions import current_positions
 from .._types import Array
 
 
@@ -15,6 +15,7 @@ def named(
     adata: AnnData, result: _results.Result, table: pd.DataFrame, gene_symbols: str | None
 ) -> pd.DataFrame:
     """The table as users get it: without positions, which go stale, and with symbols if wanted."""
+    gene_symbols = column_name(gene_symbols, "var")
     if gene_symbols in set(table) - {"names", "position", "alternative_position"}:
         raise ValueError(
             f"The table has a column {gene_symbols!r} of its own. Rename that column of adata.var."
@@ -40,7 +41,7 @@ def _symbols(
         tables.reverse()
     known = {name for table in tables for name in table.columns}
     if column not in known:
-        raise options.unknown(column, known, "adata.var column")
+        raise _checks.unknown(column, known, "adata.var column")
     var = with_text_names(next(frame(table) for table in tables if column in table.columns))
     genes = pd.DataFrame({"names": names, "position": positions})
     positions = current_positions(result, genes, var.index)

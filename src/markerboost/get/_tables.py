@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
+from .._inputs.accessors import column_name
 from ._names import named
 
 
@@ -39,8 +39,9 @@ def markers_df(
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change as scanpy computes it, and the fractions of cells in which the gene
         is detected. NaN for data with negative values and for continuous targets.
-    `mean`
-        Of the fitted values in the group.
+    `mean`, `std`
+        Of the fitted values: the mean in the group, and the standard deviation over the group and
+        its reference.
     `mandatory`
         Whether the gene was given rather than chosen.
     `frequency`, `n_samples_higher`, `n_samples`
@@ -67,8 +68,9 @@ def marker_dict(
     `n_genes` keeps the first few of each group, and `gene_symbols` names the genes by a column of
     `var`. An empty signature is an empty list.
     """
-    most = None if n_genes is None else options.whole_number("n_genes", n_genes, least=1)
+    most = None if n_genes is None else _checks.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)
+    gene_symbols = column_name(gene_symbols, "var")
     table = named(adata, result, result.table("markers"), gene_symbols)
     genes: dict[str, list[str]] = {group: [] for group in result.groups}
     for group, name in zip(table["group"], table[gene_symbols or "names"], strict=True):

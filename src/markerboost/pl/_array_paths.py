@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .._inputs import options
+from .. import _checks
 from .._inputs.arrays import finite_array
 from ._layout import Heading, check_count
 from ._path_panels import Panel, draw_panels
@@ -53,7 +53,7 @@ def plot_boosting_coefficient_paths(
 def _names(given: Any, argument: str, noun: str, count: int) -> list[Any]:
     if given is None:
         return [f"{noun} {k}" for k in range(count)]
-    names = options.as_list(given)
+    names = _checks.as_list(given)
     if len(names) != count:
         raise ValueError(f"{argument} has {len(names):,} entries for {count:,} {noun}s.")
     return names

@@ -12,8 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
 
-from .. import _results, get
-from .._inputs import options
+from .. import _checks, _results, get
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import coefficient_units, panel_headings
@@ -53,7 +52,7 @@ def coefficients(
     panels = panel_headings(adata, key, groups)
     table = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is not None:
-        table = table.groupby("group").head(options.whole_number("n_genes", n_genes, least=1))
+        table = table.groupby("group").head(_checks.whole_number("n_genes", n_genes, least=1))
     units, quantity = coefficient_units(table, standardize)
     bars = table.assign(
         label=table[gene_symbols or "names"], value=table["coefficient"] * units, filled=True
@@ -92,7 +91,7 @@ def stability(
         How many genes from outside each signature to draw. Stable ones are always drawn.
     {panels}
     """
-    options.whole_number("n_others", n_others, least=0)
+    _checks.whole_number("n_others", n_others, least=0)
     panels = panel_headings(adata, key, groups)
     table = get.stability_df(adata, groups, key=key, gene_symbols=gene_symbols)
     threshold = float(_results.read(adata, key).stored["stability_params"]["threshold"])

@@ -7,8 +7,7 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from .. import _results, get
-from .._inputs import options
+from .. import _checks, _results, get
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import chosen, result_colours
@@ -49,7 +48,7 @@ def confusion(
     n = len(names)
     cells = table.loc[names, names].to_numpy()
     percent = 100 * cells / table.loc[names].sum(axis=1).to_numpy().clip(1)[:, None]
-    numbers = cells if options.flag("counts", counts) else percent.round().astype(int)
+    numbers = cells if _checks.flag("counts", counts) else percent.round().astype(int)
     labels = list(map(layout.one_line, names))
     colours = result_colours(adata, key, names)
 

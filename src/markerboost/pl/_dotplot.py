@@ -5,10 +5,9 @@ from typing import Any, Literal
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .. import _results, get
-from .._inputs import options
+from .. import _checks, _results, get
 from .._inputs.cells import take_labels
-from .._results.unchanged import marker_means
+from .._results.marker_means import marker_means
 from . import _layout as layout
 from ._docs import shared_docs
 from ._dots import Dots, draw_dots
@@ -61,8 +60,8 @@ def dotplot(
         A matplotlib colour map.
     {single}
     """
-    options.one_of("standard_scale", standard_scale, [None, "var", "group"])
-    options.flag("swap_axes", swap_axes)
+    _checks.one_of("standard_scale", standard_scale, [None, "var", "group"])
+    _checks.flag("swap_axes", swap_axes)
     result = _results.read(adata, key)
     signatures = headings(adata, key, groups)
     if groupby is None:
@@ -72,7 +71,7 @@ def dotplot(
     genes = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is None:
         n_genes = min(max(round(_DEFAULT_GENES / max(genes["group"].nunique(), 1)), 1), 10)
-    genes = genes.groupby("group").head(options.whole_number("n_genes", n_genes, least=1))
+    genes = genes.groupby("group").head(_checks.whole_number("n_genes", n_genes, least=1))
     if genes.empty:
         reasons = {signature.reason for signature in signatures}
         reason = reasons.pop() if len(reasons) == 1 else "get.summary_df says why"

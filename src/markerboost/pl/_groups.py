@@ -9,8 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import is_color_like
 
-from .. import _results, get
-from .._inputs import options
+from .. import _checks, _results, get
 from .._inputs.cells import as_labels, find_names, label_name, obs_column
 from ._layout import Heading, check_count
 
@@ -36,7 +35,7 @@ def panel_headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
 def coefficient_units(markers: pd.DataFrame, standardize: bool) -> tuple[pd.Series, str]:
     """What to multiply each marker's coefficient by, and the name of the product."""
     # Results from before 0.3 do not hold the standard deviations.
-    if options.flag("standardize", standardize) and "std" in markers:
+    if _checks.flag("standardize", standardize) and "std" in markers:
         return markers["std"], "Effect per SD"
     return pd.Series(1.0, markers.index), "Coefficient"
 

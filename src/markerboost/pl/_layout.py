@@ -20,7 +20,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation, Transform
 
-from .._inputs import options
+from .. import _checks
 
 MAX_PANELS = 400
 # Fonts are in points; other lengths are in inches unless they say otherwise.
@@ -120,7 +120,7 @@ def grid(
     n = len(headings)
     if ncols is None:
         ncols = n if n <= 4 else math.ceil(n / math.isqrt(n))
-    ncols = min(options.whole_number("ncols", ncols, least=1), n)
+    ncols = min(_checks.whole_number("ncols", ncols, least=1), n)
     titles = [wrapped(str(heading.name), width + 0.3, TITLE_FONT) for heading in headings]
 
     if ax is not None:

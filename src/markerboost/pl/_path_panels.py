@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from scipy.optimize import isotonic_regression
 
-from .._inputs import options
+from .. import _checks
 from .._types import Floats
 from . import _layout as layout
 from ._layout import FONT, LINE, PLAIN, Heading, Margins
@@ -40,7 +40,7 @@ class Panel(NamedTuple):
 def draw_panels(
     panels: Sequence[Panel], quantity: str, n_labels: int, ncols: int | None, ax: Axes | None = None
 ) -> list[Axes]:
-    options.whole_number("n_labels", n_labels, least=0)
+    _checks.whole_number("n_labels", n_labels, least=0)
     labels = [list(map(layout.one_line, panel.names[:n_labels])) for panel in panels]
     heights = [max(_HEIGHT, LINE * max(map(len, labels)))] * len(panels)
     margins = Margins(right=_LEADER + 0.1 + max(map(layout.widest, labels)))

@@ -6,6 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
+from .._inputs.contrasts import Continuous, Groups
+from .._inputs.dataset import DataOptions
+from .._solvers.boosting import Boosting
+from .._solvers.screening import Filters
 from ._docs import shared_docs
 from ._fit import fit_and_store
 
@@ -62,7 +66,24 @@ def allboost(
     rng
         A seed or a generator, for the folds of cross-validation.
     """
-    return fit_and_store("allboost", locals())
+    return fit_and_store(
+        adata,
+        Groups(groupby=groupby, groups=groups, reference=reference),
+        DataOptions(
+            layer=layer,
+            use_raw=use_raw,
+            normalize=normalize,
+            mask_var=mask_var,
+            covariates=covariates,
+            mandatory_genes=mandatory_genes,
+            n_jobs=n_jobs,
+        ),
+        Filters(direction=direction, min_fraction=min_fraction, noise_level=noise_level),
+        Boosting(stepno=stepno, nu=nu, csf=csf, independent=independent, n_genes=n_genes),
+        key=key_added,
+        copy=copy,
+        rng=rng,
+    )
 
 
 @shared_docs
@@ -102,7 +123,8 @@ def programs(
         Log-normalised values or counts, dense or sparse.
     targets
         Numeric columns of `obs`, or entries of `obsm`, whose columns are named `X_pca_0`,
-        `X_pca_1` and so on. A cell is left out of the targets for which it has no finite value.
+        `X_pca_1` and so on, or some such columns. A cell is left out of the targets for which it
+        has no finite value.
     stepno, nu, csf, independent, n_genes
         As in `tl.allboost`.
     {filters}
@@ -112,4 +134,21 @@ def programs(
     rng
         A seed or a generator, for the folds of cross-validation.
     """
-    return fit_and_store("allboost", locals())
+    return fit_and_store(
+        adata,
+        Continuous(targets=targets, groups=groups),
+        DataOptions(
+            layer=layer,
+            use_raw=use_raw,
+            normalize=normalize,
+            mask_var=mask_var,
+            covariates=covariates,
+            mandatory_genes=mandatory_genes,
+            n_jobs=n_jobs,
+        ),
+        Filters(direction=direction, min_fraction=min_fraction, noise_level=noise_level),
+        Boosting(stepno=stepno, nu=nu, csf=csf, independent=independent, n_genes=n_genes),
+        key=key_added,
+        copy=copy,
+        rng=rng,
+    )

@@ -5,15 +5,15 @@ from typing import Literal
 import numpy as np
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
+from .._inputs.accessors import column_name
 from .._inputs.cells import as_labels, obs_column
 from .._inputs.conversion import convert
 from .._inputs.expression import take_expression
 from .._inputs.genes import gene_names
 from .._inputs.query import first_places, match_query
 from .._matrix.threads import serial_blas
-from .._solvers.classifier import classify, majority
+from .._methods.classifier import classify, majority
 from ._fit import copied
 
 
@@ -66,8 +66,8 @@ def annotate(
         raise TypeError(
             f"model must come from get.model or load_model, not be a {type(model).__name__}."
         )
-    options.one_of("normalize", normalize, ["auto", True, False])
-    copy = options.flag("copy", copy)
+    _checks.one_of("normalize", normalize, ["auto", True, False])
+    copy = _checks.flag("copy", copy)
     clusters = None if majority_by is None else as_labels(obs_column(query, majority_by)).codes
     expression = take_expression(query, layer, use_raw, False, n_jobs)
     places = match_query(model.genes, expression.var, gene_symbols)
@@ -88,7 +88,7 @@ def annotate(
     record = {
         "n_genes_found": int(present.sum()),
         "missing_genes": missing,
-        "majority_by": majority_by,
+        "majority_by": column_name(majority_by, "obs"),
     }
     query = copied(query) if copy else query
     _results.write_annotation(

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
+from .._inputs.dataset import Inputs
 from .._inputs.genes import find_genes
-from .._inputs.request import Request
 from .._matrix.threads import map_threads
-from .._results.store import check_writable
+from .._results.store import check_writable, storable
 from .._results.tables import log_fold_changes
-from .._types import Floats, Ints
-from ._fit import copied, stored_plan
+from .._types import Bools, Floats, Ints
+from ._fit import copied
 
 # Each with its value where there is none.
 _NUMBERS = {"scores": 0.0, "logfoldchanges": np.nan, "pvals": np.nan, "pvals_adj": np.nan}
@@ -41,7 +40,8 @@ def to_rank_genes_groups(
     NaN, so a `pval_cutoff` leaves nothing.
 
     scanpy's plots choose their own matrix: pass them `layer` or `use_raw`, and know that they
-    draw counts as counts. `pl.dotplot` draws what was fitted.
+    draw counts as counts. `pl.dotplot` draws what was fitted. scanpy's violin plot knows one
+    reference group or the rest, so after a fit against several groups it draws the rest.
 
     Parameters
     ----------
@@ -57,24 +57,25 @@ def to_rank_genes_groups(
     copy, n_jobs
         As in `tl.allboost`.
     """
-    copy, result = options.flag("copy", copy), _results.read(adata, key)
+    copy, result = _checks.flag("copy", copy), _results.read(adata, key)
     result.require_groups("tl.to_rank_genes_groups")
-    _check_destination(adata, key_added, options.flag("overwrite", overwrite))
-    request = stored_plan(adata, result, n_jobs).request
-    names, var = _exported_groups(result, request, groups), request.expression.var
+    _check_destination(adata, key_added, _checks.flag("overwrite", overwrite))
+    inputs = _results.stored_fit(adata, result, n_jobs).inputs
+    names, var = _exported_groups(result, inputs, groups), inputs.expression.var
     # scanpy finds genes by name, so a name that means two is an error.
     find_genes(var.index[var.index.duplicated()], var)
-    options.fits_in_memory("The ranking of these groups", 3, len(names), len(var))
+    _checks.fits_in_memory("The ranking of these groups", 3, len(names), len(var))
 
     genes, markers = var.index.to_numpy(object), result.table("markers")
-    sign, contrast = -1 if result.params["direction"] == "down" else 1, _contrasts(request)
+    sign = -1 if result.params["direction"] == "down" else 1
+    compare = _comparisons(inputs)
     signatures = markers.groupby("group").indices
     positions, importances = markers["position"].to_numpy(), markers["importance"].to_numpy()
 
     def ranked(name: str) -> tuple[Ints, Floats]:
-        statistics, fold_changes = contrast(name)
+        statistics, fold_changes = compare(name)
         first = positions[signatures.get(name, [])]
-        order = np.argsort(-sign * statistics * request.allowed, kind="stable")
+        order = np.argsort(-sign * statistics * inputs.dataset.allowed, kind="stable")
         order = np.append(first, order[~np.isin(order, first)])
         return order, fold_changes[order]
 
@@ -83,7 +84,7 @@ def to_rank_genes_groups(
         column: np.full((len(var), len(names)), fill, "f4") for column, fill in _NUMBERS.items()
     }
     entry: dict[str, Any] = {"names": np.recarray(len(var), [(name, "O") for name in names])}
-    rankings = map_threads(ranked, names, request.expression.matrix.n_jobs)
+    rankings = map_threads(ranked, names, inputs.expression.matrix.n_jobs)
     for k, (name, (order, fold_changes)) in enumerate(zip(names, rankings, strict=True)):
         scores = importances[signatures.get(name, [])]
         entry["names"][name] = genes[order]
@@ -91,12 +92,15 @@ def to_rank_genes_groups(
         numbers["logfoldchanges"][:, k] = fold_changes
     for column, values in numbers.items():
         entry[column] = values.ravel().view([(name, "f4") for name in names]).view(np.recarray)
+    # scanpy knows one reference group or "rest", and would draw no cells for anything else.
+    references = _checks.as_list(inputs.params["reference"])
     entry["params"] = {
-        "groupby": request.params["groupby"],
-        "reference": ", ".join(options.as_list(request.params["reference"])),
+        "groupby": inputs.params["groupby"],
+        "reference": references[0] if len(references) == 1 else "rest",
+        "markerboost_reference": storable(references),
         "method": str(result.params["method"]),
-        "use_raw": request.params["use_raw"],
-        "layer": request.params["layer"],
+        "use_raw": inputs.params["use_raw"],
+        "layer": inputs.params["layer"],
         "markerboost_key": key,
     }
     adata = copied(adata) if copy else adata
@@ -122,14 +126,13 @@ def _check_destination(adata: AnnData, key: str, overwrite: bool) -> None:
         )
 
 
-def _exported_groups(result: _results.Result, request: Request, groups: Any) -> list[str]:
+def _exported_groups(result: _results.Result, inputs: Inputs, groups: Any) -> list[str]:
     """The groups that can be exported, once it is clear that they can be saved as field names."""
-    skipped = {request.targets.names[t] for t in request.targets.skipped}
     wanted = result.select(groups)
-    fitted = set(request.targets.names) - skipped
+    fitted = {contrast.name for contrast in inputs.fitted}
     names = [name for name in wanted if name in fitted]
     if not names or (groups is not None and names != wanted):
-        lacking = options.listing(name for name in wanted if name not in fitted)
+        lacking = _checks.listing(name for name in wanted if name not in fitted)
         raise ValueError(f"The groups {lacking} had too few cells to be fitted.")
     for name in names:
         if not name or "\0" in name:
@@ -144,31 +147,31 @@ def _exported_groups(result: _results.Result, request: Request, groups: Any) -> 
     return names
 
 
-def _contrasts(request: Request) -> Callable[[str], tuple[Floats, Floats]]:
+def _comparisons(inputs: Inputs) -> Callable[[str], tuple[Floats, Floats]]:
     """What gives a group's t statistics and log fold changes against its reference. One pass."""
-    labels, expression = request.targets.labels, request.expression
-    assert labels is not None
-    rows = np.flatnonzero(labels.codes >= 0)
-    moments = expression.matrix.take_rows(rows).moments(labels.codes[rows], len(labels.names))
+    dataset = inputs.dataset
+    cells = np.flatnonzero(dataset.labels >= 0)
+    moments = dataset.matrix.take_rows(cells).moments(dataset.labels[cells], dataset.n_labels)
     tallies = moments.sizes, moments.sums, moments.squares, moments.counts
-    reference = request.params["reference"]
-    against = slice(None) if reference == "rest" else labels.find(reference)
-    totals = [tally[against].sum(axis=0) for tally in tallies]
+    contrasts = {contrast.name: contrast for contrast in inputs.fitted}
+    totals = [tally.sum(axis=0) for tally in tallies]
 
-    def contrast(name: str) -> tuple[Floats, Floats]:
-        code = labels.names.index(name)
-        inside = [tally[code] for tally in tallies]
-        outside = totals
-        if reference == "rest":
-            outside = [total - own for total, own in zip(totals, inside, strict=True)]
-        (mean, error), (other, other_error) = _mean_and_error(*inside), _mean_and_error(*outside)
-        statistics = (mean - other) / np.sqrt(error + other_error + 1e-30)
+    def added(side: Bools) -> list[Any]:
+        # "The rest" of many groups is found much faster by subtraction.
+        if 2 * side.sum() > len(side):
+            return [total - other for total, other in zip(totals, added(~side), strict=True)]
+        return [tally[side].sum(axis=0) for tally in tallies]
+
+    def compare(name: str) -> tuple[Floats, Floats]:
+        mean, variance = _mean_and_error(*added(contrasts[name].group))
+        other, other_variance = _mean_and_error(*added(contrasts[name].reference))
+        statistics = (mean - other) / np.sqrt(variance + other_variance + 1e-30)
         statistics[moments.lows == moments.highs] = 0.0
-        if expression.scale == "signed":
+        if dataset.scale == "signed":
             return statistics, np.full(len(mean), np.nan)
-        return statistics, log_fold_changes(mean, other.clip(0), expression)
+        return statistics, log_fold_changes(mean.clip(0), other.clip(0), inputs.expression)
 
-    return contrast
+    return compare
 
 
 def _mean_and_error(size: int, sums: Floats, squares: Floats, counts: Any) -> tuple[Floats, Floats]:

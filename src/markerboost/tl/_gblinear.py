@@ -6,6 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
+from .._inputs.contrasts import Groups
+from .._inputs.dataset import DataOptions
+from .._solvers.linear.solver import Linear
+from .._solvers.screening import Filters
 from ._docs import shared_docs
 from ._fit import fit_and_store
 
@@ -63,4 +67,21 @@ def gblinear(
     rng
         A seed or a generator, for the folds of cross-validation.
     """
-    return fit_and_store("gblinear", locals())
+    return fit_and_store(
+        adata,
+        Groups(groupby=groupby, groups=groups, reference=reference),
+        DataOptions(
+            layer=layer,
+            use_raw=use_raw,
+            normalize=normalize,
+            mask_var=mask_var,
+            covariates=covariates,
+            mandatory_genes=mandatory_genes,
+            n_jobs=n_jobs,
+        ),
+        Filters(direction=direction, min_fraction=min_fraction, noise_level=noise_level),
+        Linear(objective=objective, alpha=alpha, n_genes=n_genes, reg_lambda=reg_lambda),
+        key=key_added,
+        copy=copy,
+        rng=rng,
+    )

@@ -6,14 +6,14 @@ from typing import Any, Literal
 import numpy as np
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
+from .._inputs.contrasts import Groups
+from .._inputs.dataset import DataOptions, take_inputs
 from .._inputs.panel import take_brief
-from .._inputs.request import take_request
 from .._matrix.threads import serial_blas
+from .._methods.panel_scores import panel_with_scores
+from .._methods.splits import folds
 from .._solvers.groups import renumbered
-from .._solvers.resampling.panel_scores import panel_with_scores
-from .._solvers.resampling.splits import folds
 from ._docs import shared_docs
 from ._fit import copied
 
@@ -65,19 +65,26 @@ def panel(
     rng
         A seed or a generator, for the folds of the held-out scores. The genes do not depend on it.
     """
-    arguments = {**locals(), "mandatory_genes": None}
     _results.check_key(adata, key_added)
-    copy = options.flag("copy", copy)
-    request = take_request(adata, arguments, fit_all=False)
-    brief, rows = take_brief(request, n_genes, include, exclude)
-    targets, matrix = request.targets, request.expression.matrix.take_rows(rows)
-    assert targets.labels is not None
-    present, labels = renumbered(targets.labels.codes[rows])
+    copy = _checks.flag("copy", copy)
+    data = DataOptions(
+        layer=layer,
+        use_raw=use_raw,
+        normalize=normalize,
+        mask_var=mask_var,
+        covariates=covariates,
+        n_jobs=n_jobs,
+    )
+    inputs = take_inputs(adata, Groups(groupby=groupby, groups=groups, reference=reference), data)
+    brief, rows = take_brief(inputs, n_genes, include, exclude)
+    dataset = inputs.dataset.take_rows(rows)
+    matrix = dataset.matrix
+    present, labels = renumbered(dataset.labels)
 
     random = np.random.default_rng(rng)
-    split = folds(matrix.draw_order(), targets.strata()[rows], None, _FOLDS, random)
+    split = folds(matrix.draw_order(), inputs.strata()[rows], None, _FOLDS, random)
     found = panel_with_scores(
-        matrix, labels, request.covariates.of(rows), brief.among(present), split.blocks
+        matrix, labels, dataset.covariates, brief.among(present), split.blocks
     )
     if found.confounded.all():
         raise ValueError("The groups are confounded: the covariates explain them fully.")
@@ -86,15 +93,15 @@ def panel(
             f"n_genes is {n_genes:,}, but only {len(found.genes):,} genes are usable: the others "
             "are constant, masked or excluded."
         )
-    tables = _results.tabulate_panel(request, found, present, len(brief.include))
+    tables = _results.tabulate_panel(inputs, found, present, len(brief.include))
 
-    names = request.expression.var.index
-    params = request.params | {
+    names = inputs.expression.var.index
+    params = {
         "method": "panel",
         "n_genes": int(n_genes),
         "include": list(names[brief.include]),
     }
-    params["exclude"] = list(names[request.allowed & ~brief.allowed])
+    params["exclude"] = list(names[dataset.allowed & ~brief.allowed])
     adata = copied(adata) if copy else adata
-    _results.write(adata, key_added, request, params, tables, {})
+    _results.write(adata, key_added, inputs, params, tables)
     return adata if copy else None

@@ -1,17 +1,16 @@
 """Stability of a stored fit over cells or donors."""
 
+from dataclasses import asdict
+
 import numpy as np
 from anndata import AnnData
 
-from .. import _results
-from .._inputs import options
+from .. import _checks, _results
+from .._inputs.accessors import column_name
 from .._inputs.cells import take_samples
-from .._inputs.resampling import take_stability_options
 from .._matrix.threads import serial_blas
-from .._solvers.resampling import stability as solver
-from .._solvers.resampling.splits import half_samples
-from .._types import Ints
-from ._fit import copied, stored_plan
+from .._methods.stability import Subsampling, find_stability, units_higher
+from ._fit import copied
 
 
 @serial_blas()
@@ -50,37 +49,32 @@ def stability(
     copy, n_jobs
         As in `tl.allboost`.
     """
-    n_subsamples, threshold = take_stability_options(n_subsamples, threshold)
-    copy, result = options.flag("copy", copy), _results.read(adata, key)
-    plan = stored_plan(adata, result, n_jobs)
-    request = plan.request
-    strata = request.targets.strata()
-    units = take_samples(adata, sample_key, strata >= 0)
-    order, random = request.expression.matrix.draw_order(), np.random.default_rng(rng)
-    split = half_samples(order, strata, units, n_subsamples, random)
-    solvers = [plan.method.new_solver() for _ in split.subsets]
+    options = Subsampling(n_subsamples=n_subsamples, threshold=threshold)
+    copy = _checks.flag("copy", copy)
+    result = _results.read(adata, key)
+    inputs, filters, solver = _results.stored_fit(adata, result, n_jobs)
+    units = take_samples(adata, sample_key, inputs.dataset.labels >= 0)
+    found = find_stability(
+        inputs.dataset,
+        inputs.fitted,
+        filters,
+        solver,
+        options,
+        strata=inputs.strata(),
+        units=units,
+        random=np.random.default_rng(rng),
+        gene_names=inputs.gene_names,
+    )
+    markers = result.table("markers")
+    for group, rows in markers.groupby("group").indices.items():
+        found[group] = found[group].including(markers["position"].to_numpy()[rows])
+    donors = {}
+    if found and units is not None and inputs.labels is not None:
+        genes = {name: votes.genes for name, votes in found.items()}
+        donors = units_higher(inputs.dataset, inputs.fitted, units, genes)
 
-    markers, names = result.table("markers"), request.expression.var.index
-    by_group, positions = markers.groupby("group").indices, markers["position"].to_numpy()
-    found = {}
-    donors: dict[int, tuple[Ints, int]] = {}
-    for targets, problem in plan.problems():
-        rows = problem.matrix.rows
-        n_units = len(rows) if units is None else len(np.unique(units[rows]))
-        own = solver.stability(
-            problem, plan.method, split.within(problem), solvers, threshold, n_units, names
-        )
-        for t, votes in zip(targets, own, strict=True):
-            rows_of_group = by_group.get(request.targets.names[t], [])
-            found[t] = votes.including(positions[rows_of_group])
-        if units is not None and problem.labels is not None:
-            genes = [found[t].genes for t in targets]
-            donors.update(
-                zip(targets, solver.units_higher(problem, units[rows], genes), strict=True)
-            )
-
-    params = {"sample_key": sample_key, "n_subsamples": n_subsamples, "threshold": threshold}
-    tables = _results.tabulate_stability(request, found, donors, threshold)
+    params = {"sample_key": column_name(sample_key, "obs"), **asdict(options)}
+    tables = _results.tabulate_stability(inputs, found, donors, options.threshold)
     adata = copied(adata) if copy else adata
     _results.extend(adata, result, "stability", params, tables)
     return adata if copy else None

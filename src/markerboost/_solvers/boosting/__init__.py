@@ -5,57 +5,97 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
 
-import numpy as np
-
-from ..._types import Floats
-from ..design import Design
-from ..path import Path as Solution
-from ..path import shortfall
-from ..screening import Target
-from ..signatures import Problem, Solver
+from ... import _checks
+from ..path import Path, shortfall
+from ..target import Target
 from .certify import boost_certified
-from .fetch import boost_fetching
-from .steps import Path, Settings
+from .fetch import GramCache, boost_fetching
+from .steps import Steps
 
-__all__ = ["Path", "Settings", "boost", "boosting_solver"]
-
-
-def boost(
-    design: Design, targets: Sequence[Target], settings: Settings, rates: Floats
-) -> list[Path]:
-    """One path per target. Unless they are independent, each gene's `rates` carry on, in place."""
-    paths = {}
-    # Only `fetch` can use a cache, or run the targets one after another.
-    if design.cache is None and settings.independent:
-        paths = boost_certified(design, targets, settings)
-    left = [t for t in range(len(targets)) if t not in paths]
-    fetched = boost_fetching(design, [targets[t] for t in left], settings, rates)
-    paths.update(zip(left, fetched, strict=True))
-    return [paths[t] for t in range(len(targets))]
+MAX_STEPS = 100_000
 
 
-def boosting_solver(settings: Settings, n_genes: int, ridge: Floats | None = None) -> Solver:
-    """A solver for problems on a matrix of `n_genes`, taken one after another."""
-    rates = np.full(n_genes, settings.nu)
+@dataclass(frozen=True, kw_only=True)
+class Boosting:
+    """The options of `allboost`."""
 
-    def solution(target: Target, path: Path, stop: float | None) -> Solution:
-        if stop is not None:
-            # Zero steps leave the mandatory genes, as they were before the first pick.
-            steps = path.after[: int(stop)] if stop else path.before[:1]
-            kept = steps.any(axis=0)
-            return Solution(path.members[kept], steps[:, kept], path.runners_up[: int(stop)])
-        found = target.n_given + len(path.members) - len(target.mandatory)
-        note = shortfall(found, settings.n_genes)
-        return Solution(path.members, path.after, path.runners_up, note)
+    name: ClassVar[str] = "allboost"
 
-    def solve(problem: Problem, design: Design, targets: list[Target]) -> list[Solution]:
-        own = settings
-        stops: Sequence[float | None] = problem.stops or [None for _ in targets]
-        if problem.stops:
-            own = settings._replace(stepno=int(max(1, *problem.stops)))
-        if ridge is not None:
-            targets = [t._replace(ridge=ridge[t.genes[t.mandatory]]) for t in targets]
-        return list(map(solution, targets, boost(design, targets, own, rates), stops))
+    stepno: int | Literal["cv"]
+    nu: float
+    csf: float
+    independent: bool = True
+    n_genes: int | None = None  # stop at this many, mandatory ones included
 
-    return solve
+    def __post_init__(self) -> None:
+        if not _checks.asks_for_cv("stepno", self.stepno, self.n_genes):
+            stepno = _checks.whole_number("stepno", self.stepno, least=1, most=MAX_STEPS)
+            _checks.assign(self, stepno=stepno)
+        _checks.assign(
+            self,
+            nu=_checks.number("nu", self.nu, above=0, most=1),
+            csf=_checks.number("csf", self.csf, above=0),
+            independent=_checks.flag("independent", self.independent),
+        )
+        if self.n_genes is not None:
+            _checks.assign(self, n_genes=_checks.whole_number("n_genes", self.n_genes, least=1))
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.stepno == "cv"
+
+    @property
+    def couples_targets(self) -> bool:
+        # The targets of a cross-validation share the range of steps that it tries.
+        return self.cross_validates or not self.independent
+
+    @property
+    def carries_state(self) -> bool:
+        return not self.independent
+
+    @property
+    def most_steps(self) -> int:
+        if self.n_genes is None:
+            return int(self.stepno)
+        # A backstop: a path that has converged with fewer genes ends at `least_gain`.
+        return min(int(20 * (self.n_genes + 5) / self.nu), MAX_STEPS)
+
+    @property
+    def least_gain(self) -> float:
+        """A path ends when no step would explain this share of the target."""
+        return 1e-28 if self.n_genes is None else 1e-10 * self.nu
+
+    def fit(self, targets: Sequence[Target]) -> list[Path]:
+        if not self.cross_validates:
+            return list(map(self._path, targets, self.boost(targets), strict=True))
+        stops = [int(target.contrast.stop or 0) for target in targets]
+        longest = replace(self, stepno=max([1, *stops]))
+        return list(map(_cut, longest.boost(targets), stops, strict=True))
+
+    def boost(self, targets: Sequence[Target], cache: GramCache | None = None) -> list[Steps]:
+        """The steps of each target."""
+        found = {}
+        # Only `fetch` can use a cache, or run the targets one after another.
+        if cache is None and self.independent:
+            found = boost_certified(targets, self)
+        left = [t for t in range(len(targets)) if t not in found]
+        found.update(
+            zip(left, boost_fetching([targets[t] for t in left], self, cache), strict=True)
+        )
+        return [found[t] for t in range(len(targets))]
+
+    def _path(self, target: Target, steps: Steps) -> Path:
+        n_found = target.n_given + len(steps.members) - len(target.mandatory)
+        note = shortfall(n_found, self.n_genes)
+        return Path(steps.members, steps.after, steps.runners_up, note, gram=steps.gram)
+
+
+def _cut(steps: Steps, n_steps: int) -> Path:
+    # Zero steps leave the mandatory genes, as they were before the first pick.
+    coefficients = steps.after[:n_steps] if n_steps else steps.before[:1]
+    kept = coefficients.any(axis=0)
+    runners_up = steps.runners_up[:n_steps]
+    return Path(steps.members[kept], coefficients[:, kept], runners_up, gram=steps.gram)

@@ -1,30 +1,24 @@
 """The boosting steps for one target, from inner products alone."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from ..._matrix.jit import kernel
 from ..._types import Bools, Floats, Ints
+from ..dataset import NO_GENES
 from ..mandatory import invert
-from ..screening import NO_GENES, Target
+from ..products import Gram
+from ..target import Target
+
+if TYPE_CHECKING:
+    from . import Boosting
 
 # Scores this close are tied, so that rounding never decides between copies of a gene.
 TIE = 1e-11
-_NOTHING_FIXED = NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0)
 
 
-class Settings(NamedTuple):
-    stepno: int
-    nu: float
-    csf: float
-    independent: bool = True
-    sign: int = 0  # of the steps allowed; 0 for both
-    n_genes: int | None = None  # stop at this many, mandatory ones included
-    floor: float = 1e-28  # stop when no step would explain this share of the target
-
-
-class Path(NamedTuple):
+class Steps(NamedTuple):
     """The steps taken, with genes given by their places in `Target.genes`.
 
     A last step that picks -1 found nothing left to choose.
@@ -36,143 +30,167 @@ class Path(NamedTuple):
     members: Ints  # sorted: the picked and the mandatory genes
     after: Floats  # steps × members: the change from the start, after each step
     before: Floats  # the same, at the moment of choosing
+    gram: Gram | None = None  # as in `Path`
+
+
+class GramRows(NamedTuple):
+    """The inner product of genes `a` and `b` is `values[rows[a], columns[b]]`."""
+
+    values: Floats
+    rows: Ints  # -1 for a gene that has none
+    columns: Ints
+
+
+class _Mandatory(NamedTuple):
+    """The ridge regression that refits the mandatory genes before each step."""
+
+    places: Ints
+    inverse: Floats  # of their Gram matrix plus the penalty
+    penalty: Floats
+    start: Floats
+
+
+class _Rules(NamedTuple):
+    most_steps: int
+    n_wanted: int  # genes to pick
+    csf: float
+    sign: int
+    least_score: float
+
+
+_NO_MANDATORY = _Mandatory(NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0))
 
 
 def take_steps(
-    target: Target, settings: Settings, among: Ints, gram: Floats, rows: Ints, places: Ints,
-    rates: Floats,
-) -> Path:  # fmt: skip
-    """Boost `among` some sorted places in `target.genes`, over which the other arrays run.
+    target: Target, options: Boosting, among: Ints, gram: GramRows, rates: Floats
+) -> Steps:
+    """Boost `among` some sorted places in `target.genes`, over which `gram` and `rates` run.
 
-    The inner product of genes `a` and `b` is `gram[rows[a], places[b]]`. From the first pick whose
-    row is -1, the path is only a guess. `rates` is updated in place.
+    From the first pick that has no row, the steps are only a guess. `rates` is updated in place.
     """
-    fixed, solve, penalty, pull = _NOTHING_FIXED
-    if len(target.mandatory):
-        fixed, norms = among.searchsorted(target.mandatory), target.norms[target.mandatory]
-        penalty = target.ridge * norms
-        block = gram[rows[fixed][:, None], places[fixed]] + np.diag(penalty)
-        solve, pull = invert(block, norms, target.genes[target.mandatory]), penalty * target.start
-    wanted = len(among) + 1 if settings.n_genes is None else settings.n_genes - target.n_given
-    steps = _steps(
-        target.products[among], target.norms[among], rates, gram, rows, places,
-        fixed, solve, penalty, pull,
-        settings.stepno, wanted, settings.csf, settings.sign, settings.floor * target.norm,
-    )  # fmt: skip
-    return Path(*_tidy(among, fixed, *steps))
+    mandatory = _mandatory(target, among, gram) if len(target.mandatory) else _NO_MANDATORY
+    rules = _Rules(
+        most_steps=options.most_steps,
+        n_wanted=len(among) + 1 if options.n_genes is None else options.n_genes - target.n_given,
+        csf=options.csf,
+        sign=target.sign,
+        least_score=options.least_gain * target.norm,
+    )
+    picks, deltas, scores, runners_up, refitted = _steps(
+        target.products[among], target.norms[among], rates, gram, mandatory, rules
+    )
+    taken = np.flatnonzero(picks >= 0)
+    is_member = np.zeros(len(among), bool)
+    is_member[picks[taken]] = is_member[mandatory.places] = True
+    members = np.flatnonzero(is_member)
+    moves = np.zeros((len(picks), len(members)))
+    moves[taken, members.searchsorted(picks[taken])] = deltas[taken]
+    after = moves.cumsum(axis=0)
+    before = np.concatenate([np.zeros((1, len(members))), after[:-1]])
+    if len(mandatory.places):
+        columns = members.searchsorted(mandatory.places)
+        after[:, columns] = before[:, columns] = refitted
+    places = np.append(among, -1)
+    return Steps(places[picks], scores, places[runners_up], among[members], after, before)
 
 
-@njit(nogil=True, cache=True)
+def _mandatory(target: Target, among: Ints, gram: GramRows) -> _Mandatory:
+    places = among.searchsorted(target.mandatory)
+    genes = target.genes[target.mandatory]
+    norms = target.norms[target.mandatory]
+    ridge = target.design.dataset.ridge
+    penalty = norms * (0.0 if ridge is None else ridge[genes])
+    block = gram.values[gram.rows[places][:, None], gram.columns[places]] + np.diag(penalty)
+    return _Mandatory(places, invert(block, norms, genes), penalty, target.start + 0.0 * norms)
+
+
+@kernel
 def _steps(
-    products: Floats, norms: Floats, rates: Floats, gram: Floats, rows: Ints, places: Ints,
-    fixed: Ints, solve: Floats, penalty: Floats, pull: Floats,
-    stepno: int, wanted: int, csf: float, sign: int, floor: float,
-) -> tuple[Ints, Floats, Floats, Ints, Floats]:  # fmt: skip
+    products: Floats,
+    norms: Floats,
+    rates: Floats,
+    gram: GramRows,
+    mandatory: _Mandatory,
+    rules: _Rules,
+) -> tuple[Ints, Floats, Floats, Ints, Floats]:
     """`products` holds `x_j'r` throughout: a step of `δ` on gene `a` lowers it by `δ x_a'x_j`."""
-    picks, runners_up = np.empty(stepno, np.int64), np.empty(stepno, np.int64)
-    deltas, scores = np.zeros(stepno), np.empty(stepno)
-    fixed_path = np.empty((stepno, len(fixed)))
-    fixed_now, gradient = np.zeros(len(fixed)), np.empty(len(fixed))
-    weights = np.empty(len(norms))
+    fixed = mandatory.places
+    picks = np.empty(rules.most_steps, np.int64)
+    runners_up = np.empty(rules.most_steps, np.int64)
+    deltas = np.zeros(rules.most_steps)
+    scores = np.zeros(rules.most_steps)
+    refitted = np.zeros((rules.most_steps, len(fixed)))
+    coefficients = np.zeros(len(fixed))
+    gradient = np.zeros(len(fixed))
+    chosen = np.zeros(len(norms), np.bool_)
+    weights = np.zeros(len(norms))
     for j in range(len(norms)):
         weights[j] = rates[j] / norms[j]
     for j in fixed:
         weights[j] = 0.0
-    chosen = np.zeros(len(norms), np.bool_)
 
     n = 0
-    while n < stepno:
+    n_wanted = rules.n_wanted
+    while n < rules.most_steps:
         for a in range(len(fixed)):
-            gradient[a] = products[fixed[a]] - penalty[a] * fixed_now[a] - pull[a]
+            shrinkage = mandatory.penalty[a] * (coefficients[a] + mandatory.start[a])
+            gradient[a] = products[fixed[a]] - shrinkage
         for a in range(len(fixed)):
             move = 0.0
             for b in range(len(fixed)):
-                move += solve[a, b] * gradient[b]
-            _move(products, norms, gram, rows, places, fixed[a], move)
-            fixed_now[a] += move
-            fixed_path[n, a] = fixed_now[a]
+                move += mandatory.inverse[a, b] * gradient[b]
+            _move(products, norms, gram, fixed[a], move)
+            coefficients[a] += move
+            refitted[n, a] = coefficients[a]
 
-        best, scores[n], runners_up[n] = _scan(
-            products, weights, chosen, sign, floor if wanted > 0 else np.inf
-        )
+        least_score = rules.least_score if n_wanted > 0 else np.inf
+        best, scores[n], runners_up[n] = _scan(products, weights, chosen, rules.sign, least_score)
         picks[n] = best
         n += 1
         if best < 0:
             break
         deltas[n - 1] = weights[best] * products[best]
-        _move(products, norms, gram, rows, places, best, deltas[n - 1])
-        rates[best] = 1 - (1 - rates[best]) ** csf
+        _move(products, norms, gram, best, deltas[n - 1])
+        rates[best] = 1 - (1 - rates[best]) ** rules.csf
         weights[best] = rates[best] / norms[best]
-        wanted -= not chosen[best]
+        n_wanted -= not chosen[best]
         chosen[best] = True
-        if wanted == 0:
+        if n_wanted == 0:
             break
-    return picks[:n], deltas[:n], scores[:n], runners_up[:n], fixed_path[:n]
+    return picks[:n], deltas[:n], scores[:n], runners_up[:n], refitted[:n]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _scan(
-    products: Floats, weights: Floats, chosen: Bools, sign: int, floor: float
+    products: Floats, weights: Floats, chosen: Bools, sign: int, least_score: float
 ) -> tuple[int, float, int]:
     """The best gene, its score, and the best other gene that is not yet chosen."""
-    best, top, second, next_top = -1, floor, -1, floor
+    best = second = -1
+    best_score = second_score = least_score
     for j in range(len(products)):
         product = products[j]
         score = weights[j] * product * (sign * abs(product) if sign else product)
-        if score <= next_top:
+        if score <= second_score:
             continue
-        if score > top * (1 + TIE):
+        if score > best_score * (1 + TIE):
             if best >= 0 and not chosen[best]:
-                second, next_top = best, top
-            best, top = j, score
-        elif not chosen[j] and score > next_top * (1 + TIE):
-            second, next_top = j, score
-    return best, top, second
+                second, second_score = best, best_score
+            best, best_score = j, score
+        elif not chosen[j] and score > second_score * (1 + TIE):
+            second, second_score = j, score
+    return best, best_score, second
 
 
-@njit(nogil=True, cache=True)
-def _move(
-    products: Floats, norms: Floats, gram: Floats, rows: Ints, places: Ints, gene: int, delta: float
-) -> None:
+@kernel
+def _move(products: Floats, norms: Floats, gram: GramRows, gene: int, delta: float) -> None:
+    values, rows, columns = gram
     if rows[gene] >= 0:
-        row = gram[rows[gene]]
+        row = values[rows[gene]]
         for j in range(len(products)):
-            products[j] -= delta * row[np.uint64(places[j])]
+            products[j] -= delta * row[np.uint64(columns[j])]
         return
     # A guess: by symmetry for genes that have a row, and no effect on the others.
     products[gene] -= delta * norms[gene]
     for j in range(len(products)):
         if rows[j] >= 0:
-            products[j] -= delta * gram[rows[j], places[gene]]
-
-
-@njit(nogil=True, cache=True)
-def _tidy(
-    among: Ints, fixed: Ints, picks: Ints, deltas: Floats, scores: Floats, runners_up: Ints,
-    fixed_path: Floats,
-) -> tuple[Ints, Floats, Ints, Ints, Floats, Floats]:  # fmt: skip
-    """The fields of a `Path`, from what `_steps` returns."""
-    columns = np.zeros(len(among), np.int64)
-    for j in fixed:
-        columns[j] = 1
-    for j in picks:
-        if j >= 0:
-            columns[j] = 1
-    members, m = np.empty(len(picks) + len(fixed), np.int64), 0
-    for j in range(len(among)):
-        if columns[j]:
-            members[m], columns[j] = among[j], m
-            m += 1
-    after, before, now = np.empty((len(picks), m)), np.empty((len(picks), m)), np.zeros(m)
-    for step in range(len(picks)):
-        for a in range(len(fixed)):
-            now[columns[fixed[a]]] = fixed_path[step, a]
-        for a in range(m):
-            before[step, a] = after[step, a] = now[a]
-        if picks[step] >= 0:
-            a = columns[picks[step]]
-            now[a] = after[step, a] = now[a] + deltas[step]
-            picks[step] = among[picks[step]]
-        if runners_up[step] >= 0:
-            runners_up[step] = among[runners_up[step]]
-    return picks, scores, runners_up, members[:m], after, before
+            products[j] -= delta * values[rows[j], columns[gene]]

@@ -16,7 +16,8 @@ from ..._types import Bools, Floats, Ints
 from ..design import Design
 from ..mandatory import invert
 from ..path import Path, shortfall
-from ..screening import Target
+from ..products import grams
+from ..target import Target
 from .descent import Descent, Penalty, warn_unconverged
 from .kernels import fill_margins
 from .objectives import Loss
@@ -84,10 +85,9 @@ def follow_path(
 
 def _refuse_collinear(design: Design, targets: list[Target]) -> None:
     """Mandatory genes have no penalty that would settle their weights."""
-    mandatory = {t: each.genes[each.mandatory] for t, each in enumerate(targets)}
-    mandatory = {t: genes for t, genes in mandatory.items() if len(genes)}
-    for t, gram in design.grams(mandatory).items():
-        invert(gram, design.norms[mandatory[t]], mandatory[t])
+    sets = [target.genes[target.mandatory] for target in targets if len(target.mandatory)]
+    for genes, gram in grams([design] * len(sets), [np.sort(genes) for genes in sets]):
+        invert(gram, design.norms[genes], genes)
 
 
 class Run:

@@ -9,10 +9,10 @@ from scipy.special import softmax
 
 from .._matrix import Matrix
 from .._matrix.sampling import by_label
+from .._solvers.groups import variance_floor
+from .._solvers.linear.softmax import softmax_weights, thinned_design
+from .._solvers.sample import Sample
 from .._types import Bools, Floats, Ints
-from .groups import variance_floor
-from .linear.softmax import softmax_weights, thinned_design
-from .sample import Sample
 
 _CELLS, _FEWEST_PER_GROUP = 30_000, 100
 _SHRINKAGE = 0.25  # added to the variances of the genes, as a share of them

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._matrix.sampling import by_label
-from ..._types import Bools, Ints
-from ..signatures import Problem
+from .._matrix.sampling import by_label
+from .._types import Bools, Ints
 
 # Units up to this number are each a block. More are dealt into pairs of blocks.
 _MOST_UNITS, _PAIRS = 32, 10
@@ -18,9 +17,6 @@ _MOST_UNITS, _PAIRS = 32, 10
 class Split(NamedTuple):
     blocks: Ints  # per cell, or -1 for one without a label
     subsets: Bools  # subsets × blocks
-
-    def within(self, problem: Problem) -> "Split":
-        return self._replace(blocks=self.blocks[problem.matrix.rows])
 
 
 def half_samples(

@@ -54,6 +54,21 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def assign(options: object, **checked: Any) -> None:
+    """For the `__post_init__` of frozen options: replace fields by their checked values."""
+    for name, value in checked.items():
+        object.__setattr__(options, name, value)
+
+
+def asks_for_cv(name: str, value: Any, n_genes: int | None) -> bool:
+    if not isinstance(value, str):
+        return False
+    one_of(name, value, ["cv"])
+    if n_genes is not None:
+        raise ValueError(f'Pass either n_genes or {name}="cv", not both.')
+    return True
+
+
 def one_of(name: str, value: Any, choices: Sequence[Any]) -> Any:
     if value not in choices:
         raise ValueError(f"{name} must be one of {listing(choices)}, not {value!r}.")

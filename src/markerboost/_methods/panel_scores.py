@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from ..._matrix import Matrix, Moments
-from ..._matrix.threads import map_threads, progress
-from ..._types import Array, Bools, Floats, Ints
-from ..covariates import Covariates
-from ..groups import variance_floor
-from ..panel import choose, sampled
-from ..panel.draft import Brief, Draft, draft_panel
-from ..panel.search import describe
-from ..sample import Sample
-from .block_sums import fold_designs
+from .._matrix import Matrix, Moments
+from .._matrix.threads import map_threads, progress
+from .._solvers.block_sums import BlockSums
+from .._solvers.covariates import Covariates
+from .._solvers.dataset import Contrast, Dataset
+from .._solvers.groups import variance_floor
+from .._solvers.panel import choose, sampled
+from .._solvers.panel.draft import Brief, Draft, draft_panel
+from .._solvers.panel.search import describe
+from .._solvers.sample import Sample
+from .._types import Array, Bools, Floats, Ints
 
 _TEST_CELLS = 10_000  # per fold
 _CELLS_AT_ONCE = 256
@@ -43,7 +44,10 @@ def panel_with_scores(
     matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, folds: Ints
 ) -> Panel:
     """For labels that each occur in two folds or more."""
-    whole, without = fold_designs(matrix, folds, labels, covariates)
+    dataset = Dataset.of(matrix, labels, covariates=covariates)
+    everything = np.ones(dataset.n_labels, bool)
+    sums = BlockSums(dataset, [Contrast("", everything, ~everything)], folds)
+    [whole] = sums.designs().values()
     order, n_groups = matrix.draw_order(), len(brief.served)
     train = sampled(order, labels, brief.n_genes)
 
@@ -51,7 +55,8 @@ def panel_with_scores(
         """Fold -1 trains on all cells."""
         if fold < 0:
             return _Run(draft_panel(whole, brief), train, train[:0])
-        draft = draft_panel(without(fold), brief)
+        [training] = sums.designs(np.arange(folds.max() + 1) != fold, 1).values()
+        draft = draft_panel(training, brief)
         test = order.compress(folds[order] == fold)[:_TEST_CELLS]
         return _Run(draft, train.compress(folds[train] != fold), test)
 

@@ -1,35 +1,11 @@
-"""The arguments that are particular to boosting."""
+"""The arguments of `allboost` on arrays that have an entry per feature."""
 
 from typing import Any
 
 import numpy as np
 
-from .._solvers.boosting import Settings
-from .._solvers.screening import Filters
 from .._types import Floats, Ints
-from . import options
 from .arrays import finite_array
-
-MAX_STEPS = 100_000
-_SIGNS = {"up": 1, "down": -1, "both": 0}
-
-
-def take_settings(
-    stepno: int, nu: float, csf: float, independent: bool, sign: int = 0, n_genes: int | None = None
-) -> Settings:
-    settings = Settings(
-        stepno=options.whole_number("stepno", stepno, least=1, most=MAX_STEPS),
-        nu=options.number("nu", nu, above=0, most=1),
-        csf=options.number("csf", csf, above=0),
-        independent=options.flag("independent", independent),
-        sign=sign,
-    )
-    if n_genes is None:
-        return settings
-    n_genes = options.whole_number("n_genes", n_genes, least=1)
-    # The floor ends a path that has converged with fewer genes; the step limit is a backstop.
-    stepno = min(int(20 * (n_genes + 5) / settings.nu), MAX_STEPS)
-    return settings._replace(stepno=stepno, n_genes=n_genes, floor=1e-10 * settings.nu)
 
 
 def take_start(beta_init: Any, shape: tuple[int, int]) -> Floats:
@@ -77,10 +53,3 @@ def _positions(features: Any, n_features: int) -> Ints:
     if len(np.unique(positions)) < len(positions):
         raise ValueError("mandatory_features holds duplicate positions.")
     return positions.astype(np.int64)
-
-
-def take_filters(direction: str, min_fraction: float, noise_level: float | None) -> Filters:
-    sign = _SIGNS[options.one_of("direction", direction, list(_SIGNS))]
-    if noise_level is not None:
-        noise_level = options.number("noise_level", noise_level, above=0, most=1)
-    return Filters(sign, options.number("min_fraction", min_fraction, least=0, most=1), noise_level)

@@ -6,11 +6,11 @@ A signature sets its group against all the others, so it may lack what parts two
 import numpy as np
 
 from .._matrix import Matrix
+from .._solvers.covariates import Covariates
+from .._solvers.groups import pair_distances
+from .._solvers.panel import Brief, choose_panel
 from .._types import Bools, Ints
 from .classifier import Training
-from .covariates import Covariates
-from .groups import pair_distances
-from .panel import Brief, choose_panel
 
 # The squared Mahalanobis distance below which two groups are confused.
 _CONFUSED = 25.0

@@ -1,0 +1,1 @@
+"""What markerboost offers, on arrays. Each method takes a `Dataset` and its contrasts."""

@@ -1,0 +1,138 @@
+"""What a fit is given: cells with labels, and the contrasts between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._matrix import Matrix
+from .._types import Bools, Floats, Ints
+from .covariates import Covariates
+
+NO_GENES = np.empty(0, np.int64)
+#: A smaller group is not fitted.
+FEWEST_CELLS = 2
+
+
+class Contrast(NamedTuple):
+    """The cells of some labels against those of others. Both sides are masks over the labels.
+
+    With a `column`, the target is that column of `Dataset.values` instead, over the group's cells
+    that have a value.
+    """
+
+    name: str
+    group: Bools
+    reference: Bools
+    mandatory: Ints = NO_GENES  # genes that are in the model from the start
+    column: int | None = None
+    stop: float | None = None  # the steps or the penalty that cross-validation chose
+
+    @property
+    def labels(self) -> Bools:
+        """Those whose cells are fitted."""
+        return self.group | self.reference
+
+    @classmethod
+    def continuous(cls, name: str, column: int, mandatory: Ints = NO_GENES) -> Contrast:
+        """For a data set with a single label."""
+        return cls(name, np.ones(1, bool), np.zeros(1, bool), mandatory, column)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """A matrix, and what is known of its cells and genes."""
+
+    matrix: Matrix
+    labels: Ints  # per cell, or -1 for one that is left out
+    n_labels: int
+    covariates: Covariates
+    values: Floats  # cells × continuous targets, NaN where one is missing
+    allowed: Bools  # per gene: whether it may be chosen
+    scale: str = "linear"  # or "log", or "signed" if a zero does not mean "undetected"
+    n_dropped: int = 0  # allowed genes that vary, but that the matrix lacks: no filter passes them
+    # Only the functions on arrays change these three.
+    center: bool = True
+    standardise: bool = True  # the continuous targets
+    ridge: Floats | None = None  # per gene, on its coefficient if it is mandatory
+
+    @classmethod
+    def of(
+        cls,
+        matrix: Matrix,
+        labels: Ints | None = None,
+        *,
+        covariates: Covariates | None = None,
+        values: Floats | None = None,
+        center: bool = True,
+    ) -> Self:
+        """By default one label, no covariates, no continuous targets, and all genes allowed."""
+        n_cells, n_genes = matrix.shape
+        labels = np.zeros(n_cells, np.int64) if labels is None else labels
+        values = np.empty((n_cells, 0)) if values is None else values
+        return cls(
+            matrix=matrix,
+            labels=labels,
+            n_labels=int(labels.max()) + 1,
+            covariates=covariates or Covariates.none(n_cells),
+            # Sums of values that lie far from zero would lose digits.
+            values=values - values[:1] if center else values,
+            allowed=np.ones(n_genes, bool),
+            center=center,
+        )
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """Cells per label."""
+        return np.bincount(self.labels + 1, minlength=self.n_labels + 1)[1:]
+
+    def has_label(self, labels: Bools) -> Bools:
+        """Per cell, from a mask over the labels."""
+        return np.append(labels, False)[self.labels]
+
+    def cells_of(self, contrast: Contrast) -> Bools:
+        """Per cell: whether the contrast is fitted on it."""
+        cells = self.has_label(contrast.labels)
+        if contrast.column is None:
+            return cells
+        return cells & ~np.isnan(self.values[:, contrast.column])
+
+    def side_sizes(self, contrast: Contrast) -> tuple[int, int]:
+        """The cells of the group, and those of the reference."""
+        if contrast.column is not None:
+            return int(self.cells_of(contrast).sum()), 0
+        return int(self.sizes[contrast.group].sum()), int(self.sizes[contrast.reference].sum())
+
+    def by_cells(self, contrasts: Sequence[Contrast]) -> list[list[Contrast]]:
+        """The contrasts in lists of those that are fitted on the same cells."""
+        alike: dict[bytes, list[Contrast]] = {}
+        for contrast in contrasts:
+            cells = contrast.labels if contrast.column is None else self.cells_of(contrast)
+            alike.setdefault(np.packbits(cells).tobytes(), []).append(contrast)
+        return list(alike.values())
+
+    def take_rows(self, cells: Ints) -> Self:
+        """For cells in increasing order."""
+        if len(cells) == len(self.labels):
+            return self
+        return replace(
+            self,
+            matrix=self.matrix.take_rows(cells),
+            labels=self.labels[cells],
+            covariates=self.covariates.take_rows(cells),
+            values=self.values[cells],
+        )
+
+    def take_genes(self, genes: Ints) -> Self:
+        return replace(
+            self,
+            matrix=self.matrix.take_genes(genes),
+            allowed=self.allowed[genes],
+            ridge=None if self.ridge is None else self.ridge[genes],
+        )
+
+    def without(self, cells: Bools) -> Self:
+        """With these cells left out. The others keep their places."""
+        return replace(self, labels=np.where(cells, -1, self.labels))

@@ -38,6 +38,7 @@ def _start(code):
     if code.kernels:
         os.environ["NUMBA_CACHE_DIR"] = code.kernels
     os.environ["TQDM_DISABLE"] = "1"
+    os.environ["LOGURU_LEVEL"] = "ERROR"  # illico logs each call
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
 

@@ -146,20 +146,16 @@ def sweep(
 @kernel
 def xgboost_sweep(
     columns: Columns,
+    features: Ints,
     derivatives: tuple[Floats, Floats],
     rule: tuple[float, float, float, float],
     weights: Floats,
     margins: Floats,
 ) -> None:
-    """One output's round as XGBoost runs it: the bias (the last weight), then each feature."""
+    """Move one output's weights of these features in turn, as XGBoost does."""
     g, h = derivatives
     l1, l2, eta, least_curvature = rule
-    step = -eta * _sum(g) / _sum(h)
-    weights[-1] += step
-    for i in range(len(g)):
-        g[i] += step * h[i]
-        margins[i] += step
-    for j in range(len(weights) - 1):
+    for j in features:
         values, rows = _column(columns, j)
         # Most weights stay at zero, which the gradient alone shows.
         if weights[j] == 0 and abs(_dot(values, rows, g)) <= l1:

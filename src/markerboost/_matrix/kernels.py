@@ -12,12 +12,13 @@ import numpy as np
 from .._types import Array, Floats, Ints
 from .jit import kernel
 
-#: The columns of `add_moments`' running totals. The last two are there only if they are wanted.
-SUM, SQUARES, COUNT, HIGH, LOW, UNLOGGED_SUM, UNLOGGED_SQUARES = range(7)
+#: A gene's running totals lie side by side, so that a value touches one place in memory.
+TOTALS = np.dtype([(name, float) for name in ("sum", "squares", "count", "high", "low")], align=True)
+UNLOGGED_TOTALS = np.dtype([("sum", float), ("squares", float)], align=True)
 #: `add_grams` takes this many genes at a time.
 QUAD = 4
 #: A row has few distinct values as a rule, so their logarithms are remembered in this many slots.
-MEMO = 256
+MEMO = 1024
 
 type _Quad = tuple[float, float, float, float]
 
@@ -35,15 +36,26 @@ class Rows(NamedTuple):
 def pick_sparse(rows: Rows, wanted: Array, slots: Array, out: Rows) -> None:
     """Copy the `wanted` columns, or all if that is empty, and number them by `slots`.
 
+    Writing every entry and advancing only past the wanted ones leaves no branch to mispredict. So
     `out` needs one spare entry.
     """
     values, columns = rows.values, rows.columns
     out_values, out_columns = out.values, out.columns
-    n = np.uint64(0)
+    n = seen = np.uint64(0)
     for i in range(len(rows.starts)):
         start, stop, first = np.uint64(rows.starts[i]), np.uint64(rows.stops[i]), n
-        if len(wanted):
-            # Writing every place and advancing past the wanted ones leaves no branch to mispredict.
+        if len(wanted) == 0:
+            for k in range(stop - start):
+                out_values[first + k] = values[start + k]
+                out_columns[first + k] = columns[start + k]
+            n += stop - start
+        elif n > 0.2 * seen:
+            for k in range(start, stop):
+                column = columns[k]
+                out_values[n] = values[k]
+                out_columns[n] = slots[column]
+                n += wanted[column]
+        else:  # few are wanted, and it pays to find them first
             for k in range(stop - start):
                 out_columns[n] = k
                 n += wanted[columns[start + k]]
@@ -51,11 +63,7 @@ def pick_sparse(rows: Rows, wanted: Array, slots: Array, out: Rows) -> None:
                 place = start + out_columns[k]
                 out_values[k] = values[place]
                 out_columns[k] = slots[columns[place]]
-        else:
-            for k in range(stop - start):
-                out_values[first + k] = values[start + k]
-                out_columns[first + k] = columns[start + k]
-            n += stop - start
+        seen += stop - start
         out.stops[i] = n
 
 
@@ -89,52 +97,52 @@ def log_normalise(rows: Rows, scales: Floats, memo: Floats) -> None:
 
 
 @kernel
-def add_moments(
-    rows: Rows, ends: Ints, totals: Floats, log_of_base: float, memo: Floats, out: tuple
-) -> None:
-    """Add up rows in `totals`, and move these to row `ends[i]` of `out` unless that is -1.
+def add_moments(rows: Rows, ends: Ints, running: tuple, log_of_base: float, out: tuple) -> None:
+    """Add rows to the running totals, and move these to row `ends[i]` of `out` unless that is -1.
 
-    `totals` has a row per gene, so that a value touches one place in memory. `out` is a `Moments`,
-    whose last three arrays are filled if `totals` has their columns. The values are unlogged by
-    `log_of_base`, unless that is 0.
+    `running` has each gene's `TOTALS`, its `UNLOGGED_TOTALS` if they are wanted, and a memo. Values
+    are unlogged by `log_of_base`, unless that is 0. `out` has the arrays of a `Moments`.
     """
-    with_unlogged = totals.shape[1] > UNLOGGED_SUM
     values, columns = rows.values, rows.columns
+    totals, unlogged_totals, memo = running
     sizes, sums, squares, counts, _, highs, peaks, unlogged_sums, unlogged_squares = out
     for i in range(len(ends)):
-        for k in range(np.uint64(rows.starts[i]), np.uint64(rows.stops[i])):
-            j, value = columns[k], np.float64(values[k])
-            totals[j, SUM] += value
-            totals[j, SQUARES] += value * value
-            totals[j, COUNT] += value != 0
-            totals[j, HIGH] = value if value > totals[j, HIGH] else totals[j, HIGH]
-            totals[j, LOW] = value if value < totals[j, LOW] else totals[j, LOW]
-            if with_unlogged:
-                slot = np.uint64(np.int64(value * MEMO) & (MEMO - 1))
-                if memo[slot, 0] != value:
-                    memo[slot, 0] = value
-                    memo[slot, 1] = math.expm1(value * log_of_base) if log_of_base else value
-                unlogged = memo[slot, 1]
-                totals[j, UNLOGGED_SUM] += unlogged
-                totals[j, UNLOGGED_SQUARES] += unlogged * unlogged
+        start, stop = np.uint64(rows.starts[i]), np.uint64(rows.stops[i])
+        for k in range(start, stop):
+            total, value = totals[columns[k]], np.float64(values[k])
+            total["sum"] += value
+            total["squares"] += value * value
+            total["count"] += value != 0
+            total["high"] = value if value > total["high"] else total["high"]
+            total["low"] = value if value < total["low"] else total["low"]
+        for k in range(start, stop if len(unlogged_totals) else start):
+            value = np.float64(values[k])
+            slot = np.uint64(np.int64(value * MEMO) & (MEMO - 1))
+            if memo[slot, 0] != value:
+                memo[slot, 0] = value
+                memo[slot, 1] = math.expm1(value * log_of_base) if log_of_base else value
+            unlogged, value = unlogged_totals[columns[k]], memo[slot, 1]
+            unlogged["sum"] += value
+            unlogged["squares"] += value * value
         if ends[i] < 0:
             continue
         label = np.uint64(ends[i])
-        for gene in range(len(totals)):
-            count, high = totals[gene, COUNT], totals[gene, HIGH]
-            floor = 0.0 if count < sizes[label] else -np.inf
-            high = high if high > floor else floor
-            highs[gene] = high if high > highs[gene] else highs[gene]
-            sums[label, gene] = totals[gene, SUM]
-            squares[label, gene] = totals[gene, SQUARES]
-            counts[label, gene] = count
-            totals[gene, SUM] = totals[gene, SQUARES] = totals[gene, COUNT] = 0.0
-            totals[gene, HIGH] = -np.inf
-            if with_unlogged:
-                peaks[label, gene] = high
-                unlogged_sums[label, gene] = totals[gene, UNLOGGED_SUM]
-                unlogged_squares[label, gene] = totals[gene, UNLOGGED_SQUARES]
-                totals[gene, UNLOGGED_SUM] = totals[gene, UNLOGGED_SQUARES] = 0.0
+        for j in range(len(totals)):
+            total = totals[j]
+            floor = 0.0 if total["count"] < sizes[label] else -np.inf
+            high = total["high"] if total["high"] > floor else floor
+            highs[j] = high if high > highs[j] else highs[j]
+            sums[label, j] = total["sum"]
+            squares[label, j] = total["squares"]
+            counts[label, j] = total["count"]
+            total["sum"] = total["squares"] = total["count"] = 0.0
+            total["high"] = -np.inf
+            if len(unlogged_totals):
+                unlogged = unlogged_totals[j]
+                peaks[label, j] = high
+                unlogged_sums[label, j] = unlogged["sum"]
+                unlogged_squares[label, j] = unlogged["squares"]
+                unlogged["sum"] = unlogged["squares"] = 0.0
 
 
 @kernel

@@ -88,14 +88,15 @@ def of_block(unlogged: bool, log_of_base: float, block: Block, labels: Ints) -> 
     moments = Moments.empty(sizes[present], n_genes, unlogged)
     ends = np.full(len(labels), -1)
     ends[moments.sizes.cumsum() - 1] = np.arange(len(present))
-    totals = np.zeros((n_genes, kernels.UNLOGGED_SQUARES + 1 if unlogged else kernels.LOW + 1))
-    totals[:, kernels.HIGH] = -np.inf
-    totals[:, kernels.LOW] = np.inf
-    memo = np.zeros((kernels.MEMO, 2))
+    totals = np.zeros(n_genes, kernels.TOTALS)
+    totals["high"] = -np.inf
+    totals["low"] = np.inf
+    unlogged_totals = np.zeros(n_genes if unlogged else 0, kernels.UNLOGGED_TOTALS)
+    running = totals, unlogged_totals, np.zeros((kernels.MEMO, 2))
     for run, rows in block.take_rows(by_label(labels)).tiles():
-        kernels.add_moments(rows, ends[run], totals, log_of_base, memo, tuple(moments))
+        kernels.add_moments(rows, ends[run], running, log_of_base, tuple(moments))
     has_zeros = moments.counts.sum(axis=0, dtype=np.int32) < len(labels)
-    np.minimum(totals[:, kernels.LOW], np.where(has_zeros, 0.0, np.inf), out=moments.lows)
+    np.minimum(totals["low"], np.where(has_zeros, 0.0, np.inf), out=moments.lows)
     return present, moments
 
 

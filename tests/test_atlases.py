@@ -1,10 +1,15 @@
 """Matrices on disk and on dask give what they give in memory."""
 
+import errno
 import hashlib
+import io
 import os
+import shutil
 import signal
+import tempfile
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import anndata as ad
 import dask.array as da
@@ -19,8 +24,10 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import markerboost as mb
+from markerboost._inputs.matrix import open_matrix
 from markerboost._matrix import moments
-from markerboost._matrix.sources import files
+from markerboost._matrix.sources import chunks, files
+from markerboost._matrix.sources.damage import check_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Zz]arr:UserWarning")
 FORMS = {"dense": lambda x: x.toarray(), "csr": sparse.csr_matrix, "csc": sparse.csc_matrix}
@@ -38,8 +45,8 @@ def in_store(adata, path):
     return ad.AnnData(matrix, obs=adata.obs, var=adata.var)
 
 
-def on_dask(adata, chunks):
-    return ad.AnnData(da.from_array(adata.X, chunks), obs=adata.obs, var=adata.var)
+def on_dask(adata, sizes):
+    return ad.AnnData(da.from_array(adata.X, sizes), obs=adata.obs, var=adata.var)
 
 
 @pytest.fixture(
@@ -121,13 +128,168 @@ def test_a_result_in_a_lazy_store(adata, tmp_path):
     ],
 )
 def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path, monkeypatch):
-    data, sizes, lines = in_store(counts, tmp_path / "a.zarr"), [], files._SparseFile._lines
+    data, sizes, lines = on_file(counts, tmp_path / "a.h5ad"), [], files._SparseFile._lines
     monkeypatch.setattr(
         files._SparseFile, "_lines", lambda *a: sizes.append(a[2] - a[1]) or lines(*a)
     )
     tool(data, "cell_type", **options)
     assert max(sizes) < 450
     assert sum(sizes) <= passes * 900
+    data.file.close()
+
+
+def on_file(adata, path, **options):
+    adata.write_h5ad(path, **options)
+    return ad.read_h5ad(path, backed="r")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("home", ["h5ad", "zarr"])
+def test_compressed_values_are_read_once(counts, tmp_path, monkeypatch, home, form):
+    expected = fitted(counts)
+    counts.X = FORMS[form](counts.X)
+    size = counts.X.size * (1 if form == "dense" else 2)
+    if home == "zarr":
+        data = in_store(counts, tmp_path / "a.zarr")
+    else:
+        data = on_file(counts, tmp_path / "a.h5ad", compression="gzip")
+    parts, read = [], chunks.ChunkedArray.read
+    monkeypatch.setattr(
+        chunks.ChunkedArray, "read", lambda *a: parts.append(part := read(*a)) or part
+    )
+    assert_same_markers(fitted(data), expected)
+    assert sum(part.size for part in parts) == size
+    data.file.close()
+
+
+def test_local_dask_chunks_are_computed_once(counts):
+    expected, data, calls = fitted(counts), on_dask(counts, (300, -1)), []
+    data.X = data.X.map_blocks(lambda chunk: calls.append(1) or chunk, meta=counts.X[:0])
+    assert_same_markers(fitted(data), expected)
+    assert len(calls) == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": "gzip", "shuffle": True, "dtype": ">f8"},
+        {"compression": "gzip", "fletcher32": True, "dtype": "f4"},
+        {"compression": "lzf", "dtype": "i2"},
+        {"compression": "gzip", "dtype": "u1"},
+    ],
+)
+@pytest.mark.parametrize("n_written", [70, 100])
+def test_hdf5_filters_and_unwritten_chunks(tmp_path, options, n_written):
+    x = np.random.default_rng(0).poisson(1.0, (100, 45))
+    x[n_written:] = 0
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        stored = file.create_dataset("X", x.shape, chunks=(14, 10), **options)
+        stored[:n_written] = x[:n_written]
+        matrix = open_matrix(stored, "X", 2)
+        assert_allclose(matrix.take_genes(np.array([44, 3])).to_dense(), x[:, [44, 3]])
+        assert_allclose(matrix.to_dense(), x)
+
+
+def test_rectilinear_zarr_chunks(tmp_path):
+    x = np.random.default_rng(0).poisson(1.0, (900, 60)).astype(float)
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        sizes = [[100, 500, 300], [10, 35, 15]]
+        stored = zarr.create_array(tmp_path / "a.zarr", shape=x.shape, chunks=sizes, dtype=float)
+        stored[:] = x
+        matrix = open_matrix(stored, "X", 2)
+        assert_allclose(matrix.take_genes(np.array([50, 3])).to_dense(), x[:, [50, 3]])
+        assert_allclose(mb.allboost(stored, x[:, 0]), mb.allboost(x, x[:, 0]))
+
+
+class FullDisk(io.FileIO):
+    def write(self, data):
+        if self.tell() > 300_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return super().write(data[:50_000])
+
+
+@pytest.mark.parametrize("trouble", ["little_room", "fills_up", "no_folder"])
+def test_without_room_for_a_temporary_file(counts, tmp_path, monkeypatch, trouble):
+    expected = fitted(counts)
+    by_row = in_store(counts, tmp_path / "rows.zarr")
+    counts.X = counts.X.tocsc()
+    by_column = in_store(counts, tmp_path / "columns.zarr")
+    if trouble == "little_room":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=600_000))
+    elif trouble == "fills_up":
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: FullDisk(tmp_path / "t", "w+"))
+    else:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert_same_markers(fitted(by_row), expected)
+    with pytest.raises(OSError, match=r"no room.*TMPDIR"):
+        fitted(by_column)
+
+
+def test_the_temporary_file_has_no_name_and_is_closed(counts, tmp_path, monkeypatch):
+    data, opened, make = in_store(counts, tmp_path / "a.zarr"), [], tempfile.TemporaryFile
+
+    def recorded(**options):
+        opened.append(make(dir=tmp_path, **options))
+        assert os.name == "nt" or os.listdir(tmp_path) == ["a.zarr"]
+        return opened[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", recorded)
+    mb.tl.allboost(data, "cell_type")
+    assert [file.closed for file in opened] == [True]
+
+
+def test_an_error_in_a_dask_task_is_not_a_damaged_file(counts, tmp_path):
+    def failing(_):
+        raise RuntimeError("my own step failed")
+
+    data = on_dask(counts, (300, -1))
+    data.X = data.X.map_blocks(failing, meta=counts.X[:0])
+    with pytest.raises(RuntimeError, match="my own step"):
+        mb.tl.allboost(data, "cell_type")
+
+    counts.write_zarr(tmp_path / "a.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "a.zarr")
+    os.truncate(tmp_path / "a.zarr/X/data/c/0", 20)
+    with pytest.raises(OSError, match="damaged"):
+        mb.tl.allboost(lazy, "cell_type")
+
+
+def in_small_chunks(adata, path):
+    root = zarr.open_group(path, mode="w")
+    for name in ("X", "obs", "var"):
+        options = {"chunks": (100 if name != "X" else 400,), "shards": None}
+        ad.io.write_elem(root, name, getattr(adata, name), dataset_kwargs=options)
+    return root
+
+
+@pytest.mark.parametrize("chunk", [0, 1, 2])
+def test_a_lost_chunk_of_indptr(counts, tmp_path, chunk):
+    root = in_small_chunks(counts, tmp_path / "a.zarr")
+    os.remove(tmp_path / f"a.zarr/X/indptr/c/{chunk}")
+    with pytest.raises(OSError, match=r"a\.zarr.*indptr is missing"):
+        mb.allboost(ad.io.sparse_dataset(root["X"]), np.arange(900))
+
+
+def test_a_chunk_of_empty_rows_is_not_lost(counts, tmp_path):
+    counts.X = sparse.vstack([sparse.csr_matrix((500, 400)), counts.X[500:]], format="csr")
+    stored = ad.io.sparse_dataset(in_small_chunks(counts, tmp_path / "a.zarr")["X"])
+    assert_allclose(mb.allboost(stored, np.arange(900)), mb.allboost(counts.X, np.arange(900)))
+
+
+def test_a_lost_chunk_of_names_or_labels(counts, tmp_path, caplog):
+    counts.obs["sorted"] = pd.Categorical(np.arange(900) // 100)
+    root = in_small_chunks(counts, tmp_path / "a.zarr")
+    check_table(root["var"])
+    check_table(root["obs"], ["cell_type"])
+    assert not caplog.text
+    for node in ("var/_index/values", "obs/cell_type/codes", "obs/sorted/codes"):
+        os.remove(tmp_path / f"a.zarr/{node}/c/2")
+    with pytest.raises(ValueError, match="names in var"):
+        check_table(root["var"])
+    with pytest.raises(ValueError, match="labels in obs/sorted"):
+        check_table(root["obs"], ["sorted"])
+    check_table(root["obs"], ["cell_type"])
+    assert "obs/cell_type" in caplog.text
 
 
 def test_nan_is_named(adata):
@@ -156,8 +318,8 @@ def test_damaged_h5ad(counts, tmp_path, damage):
 @pytest.mark.parametrize("damage", [os.remove, partial(os.truncate, length=20)])
 def test_damaged_zarr(counts, tmp_path, damage):
     data = in_store(counts, tmp_path / "broken.zarr")
-    chunks = [p for p in (tmp_path / "broken.zarr/X/data").rglob("0") if p.is_file()]
-    damage(chunks[0])
+    stored = [p for p in (tmp_path / "broken.zarr/X/data").rglob("0") if p.is_file()]
+    damage(stored[0])
     with pytest.raises(OSError, match=r"broken\.zarr"):
         mb.tl.allboost(data, "cell_type")
 

@@ -124,12 +124,6 @@ def checksum(block: Block, cells: Ints) -> int:
     return int((mixed ^ mixed >> 32).sum())
 
 
-def add_arrays(totals: list[Floats], parts: list[Floats]) -> list[Floats]:
-    for total, part in zip(totals, parts, strict=True):
-        total += part
-    return totals
-
-
 def _padded(vectors: Floats) -> Floats:
     """With zeros up to whole cache lines, so that loops over a row have no remainder."""
     width = vectors.shape[1]

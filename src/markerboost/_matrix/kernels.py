@@ -13,7 +13,9 @@ from .._types import Array, Floats, Ints
 from .jit import kernel
 
 #: A gene's running totals lie side by side, so that a value touches one place in memory.
-TOTALS = np.dtype([(name, float) for name in ("sum", "squares", "count", "high", "low")], align=True)
+TOTALS = np.dtype(
+    [(name, float) for name in ("sum", "squares", "count", "high", "low")], align=True
+)
 UNLOGGED_TOTALS = np.dtype([("sum", float), ("squares", float)], align=True)
 #: `add_grams` takes this many genes at a time.
 QUAD = 4

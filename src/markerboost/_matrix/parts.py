@@ -11,12 +11,11 @@ from scipy import sparse
 
 from .._types import Floats, Ints
 from .matrix import Matrix
-from .sampling import members_of
 from .sources.base import Job, Source, Stored
 from .sources.memory import Loaded, in_memory
 from .threads import map_threads
 
-# The most that `at_hand` copies, and that one block of a `per_part` pass hands on.
+# The most that `at_hand` copies, and that one block of a shared pass hands on.
 _MOST_BYTES = 2**28
 
 
@@ -119,30 +118,6 @@ def _on_pieces[R](
         k: tasks[k](replace(block, rows=rows), first + np.arange(len(rows)))
         for k, (rows, first) in pieces.items()
     }
-
-
-def part_names(parts: Ints) -> list[int]:
-    """Those that have cells. Part -1 is for cells in none."""
-    return np.flatnonzero(np.bincount(parts + 1)[1:]).tolist()
-
-
-def per_part[R](
-    matrix: Matrix, parts: Ints, function: Callable[[Matrix, Ints], R], add: Callable[[R, R], R],
-    size: int,
-) -> dict[int, R]:  # fmt: skip
-    """`function(rows, their places)` for the cells of each part from 0 up, in few passes.
-
-    It may get a part in pieces, whose results `add` combines in place. A result takes about
-    `size` bytes. Like a `Task`, the function must not hold the matrix.
-    """
-    cells = members_of(parts)
-    views = [matrix.take_rows(rows) for rows in cells.values()]
-    tasks = [partial(_of_part, function, rows) for rows in cells.values()]
-    return dict(zip(cells, together(views, tasks, add, size), strict=True))
-
-
-def _of_part[R](function: Callable[[Matrix, Ints], R], cells: Ints, piece: Matrix, at: Ints) -> R:
-    return function(piece, cells[at])
 
 
 def _add_parts[R](

@@ -7,14 +7,17 @@ from traceback import walk_tb
 from typing import Any
 
 import dask
+import dask.threaded
 import numpy as np
 from scipy import sparse
 
 from ..._types import Ints
 from ..threads import progress
 from .base import Job, Source, Task, cuts_at
-from .files import Check, unreadable
-from .memory import in_memory
+from .damage import unreadable
+from .files import Check
+from .memory import from_arrays, in_memory, to_arrays
+from .spill import Spill
 
 _FAN_IN = 4
 # A pass goes in up to this many batches, of at least this many blocks. They pace the progress bar,
@@ -24,10 +27,15 @@ _BATCHES, _BATCH = 20, 64
 
 class DaskSource(Source):
     def __init__(self, array: Any, check: Check, name: str) -> None:
-        self.shape, self._check, self._name = array.shape, check, name
+        self.shape = array.shape
         self.size = 0
+        self._check = check
+        self._name = name
         self._chunks = array.to_delayed()
         self._bounds, self._column_bounds = (np.cumsum([0, *sizes]) for sizes in array.chunks)
+        # Tasks that run in this process keep what they have read for later passes.
+        scheduler = dask.base.get_scheduler(collections=[array])
+        self._spill = Spill() if scheduler in (dask.threaded.get, dask.get) else None
 
     def cuts(self, rows: Ints) -> Ints:
         return cuts_at(self._bounds, rows)
@@ -56,14 +64,16 @@ class DaskSource(Source):
     def _batches(self, task: Task, jobs: Sequence[Job], genes: Ints) -> Iterator[list[Any]]:
         needed = set((self._column_bounds.searchsorted(genes, "right") - 1).tolist())
         widths = np.diff(self._column_bounds).tolist()
-        shared = _opaque((task, genes, widths, self._check))
+        shared = _opaque((task, genes, widths, self._check, self._spill))
 
         def node(job: Job) -> Any:
-            k = self._bounds.searchsorted(job.rows[0], "right") - 1
-            chunks = [chunk if c in needed else None for c, chunk in enumerate(self._chunks[k])]
-            height = int(self._bounds[k + 1] - self._bounds[k])
-            own = _opaque((job.rows - self._bounds[k], job.arguments))
-            return dask.delayed(_run)(shared, own, height, *chunks)
+            block = int(self._bounds.searchsorted(job.rows[0], "right")) - 1
+            start, stop = self._bounds[block : block + 2].tolist()
+            chunks = [chunk if c in needed else None for c, chunk in enumerate(self._chunks[block])]
+            if self._spill is not None and block in self._spill:
+                chunks = []
+            place = _opaque((block, stop - start, job.rows - start, job.arguments))
+            return dask.delayed(_run)(shared, place, *chunks)
 
         size = max(_BATCH, -(-len(jobs) // _BATCHES))
         starts = range(0, len(jobs), size)
@@ -98,22 +108,28 @@ def _opaque(content: Any) -> Any:
     return dask.delayed(_Parcel(content), traverse=False)
 
 
-def _run(shared: _Parcel, own: _Parcel, height: int, *chunks: Any) -> Any:
-    (task, genes, widths, check), (rows, arguments) = shared.content, own.content
-    pieces = [None if chunk is None else check(chunk) for chunk in chunks]
-    shapes = [(height, width) for width in widths]
-    for piece, shape in zip(pieces, shapes, strict=True):
-        if piece is not None and piece.shape != shape:
-            raise ValueError(f"A dask chunk has shape {piece.shape}, but its array says {shape}.")
-    if len(pieces) == 1 and pieces[0] is not None:
-        [piece] = pieces
+def _run(shared: _Parcel, place: _Parcel, *chunks: Any) -> Any:
+    task, genes, widths, check, spill = shared.content
+    block, height, rows, arguments = place.content
+    if chunks:
+        piece = _joined([None if c is None else check(c) for c in chunks], height, widths)
+        if spill is not None and all(chunk is not None for chunk in chunks):
+            spill.put(block, to_arrays(piece))
     else:
-        # Chunks without a wanted gene were not loaded.
-        tiles = [
-            sparse.csr_array(s if p is None else p) for p, s in zip(pieces, shapes, strict=True)
-        ]
-        piece = sparse.hstack(tiles, format="csr")
+        piece = from_arrays(spill.get(block), (height, sum(widths)))
     return task(in_memory(piece).read(rows, genes), *arguments)
+
+
+def _joined(chunks: list[Any], height: int, widths: list[int]) -> Any:
+    """Side by side, as a NumPy array or CSR. A chunk without a wanted gene was not loaded."""
+    shapes = [(height, width) for width in widths]
+    for chunk, shape in zip(chunks, shapes, strict=True):
+        if chunk is not None and chunk.shape != shape:
+            raise ValueError(f"A dask chunk has shape {chunk.shape}, but its array says {shape}.")
+    if len(chunks) == 1 and chunks[0] is not None:
+        return chunks[0].tocsr() if sparse.issparse(chunks[0]) else chunks[0]
+    tiles = [sparse.csr_array(s if c is None else c) for c, s in zip(chunks, shapes, strict=True)]
+    return sparse.hstack(tiles, format="csr")
 
 
 def _add_up(add: Callable[[Any, Any], Any], first: Any, *others: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import pairwise
@@ -13,13 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from ..._types import Array, Ints
-from ..threads import progress
+from ..threads import map_threads, progress
 from . import base
 from .base import Job, Source, Stored, Task, cuts_at
-from .memory import in_memory
+from .chunks import ChunkedArray, in_zarr
+from .damage import check_complete, unreadable
+from .memory import from_arrays, in_memory, to_arrays
+from .spill import Spill
 
 #: Checks a piece that has been read, and returns it in a form that `in_memory` takes.
-Check = Callable[[Any], Any]
+type Check = Callable[[Any], Any]
 
 
 def open_file(data: Any, check: Check) -> Source:
@@ -29,34 +31,28 @@ def open_file(data: Any, check: Check) -> Source:
     return (_RowFile if data.format == "csr" else _ColumnFile)(data, check)
 
 
-def check_complete(group: Any) -> None:
-    """Refuse a stored sparse matrix that lacks values. zarr gives zeros for a missing chunk."""
-    size = int(group["indptr"][-1])
-    for array in (group["data"], group["indices"]):
-        # zarr also leaves out a chunk of zeros, as the indices are if lines have one place.
-        gaps = getattr(array, "nchunks_initialized", 0) < getattr(array, "nchunks", 0)
-        if array.shape[0] < size or (gaps and min(size, *group.attrs["shape"]) > 1):
-            raise ValueError("some of its values are missing")
-
-
-def unreadable(name: Any, cause: Exception) -> OSError:
-    return OSError(f"Cannot read {name}, which may be cut off or damaged: {cause}")
-
-
 class _File(Source):
     _bounds: Ints  # of the blocks of rows
 
     def __init__(self, node: Any, shape: Sequence[int], check: Check) -> None:
-        self._node, self._check, self.shape = node, check, (int(shape[0]), int(shape[1]))
-        self._name = str(node.store_path if hasattr(node, "store_path") else node.file.filename)
-
-    def _load(self, start: int, stop: int, genes: Ints) -> Any:
-        raise NotImplementedError
+        self.shape = int(shape[0]), int(shape[1])
+        self._node = node
+        self._check = check
+        self._name = str(node.store_path if in_zarr(node) else node.file.filename)
+        self._spill = Spill()
 
     def read(self, rows: Ints, genes: Ints) -> Stored:
-        with self._reading():
-            piece = self._check(self._load(int(rows[0]), int(rows[-1]) + 1, genes))
-        return in_memory(piece).read(rows - rows[0], genes)
+        block = int(self._bounds.searchsorted(rows[0], "right")) - 1
+        start, stop = self._bounds[block : block + 2].tolist()
+        if block in self._spill:
+            piece = from_arrays(self._spill.get(block), (stop - start, self.shape[1]))
+        elif self._keeps(genes):
+            piece = self._load(start, stop, genes)
+            self._spill.put(block, to_arrays(piece))
+        else:
+            start = int(rows[0])
+            piece = self._load(start, int(rows[-1]) + 1, genes)
+        return in_memory(piece).read(rows - start, genes)
 
     def cuts(self, rows: Ints) -> Ints:
         return cuts_at(self._bounds, rows)
@@ -65,18 +61,19 @@ class _File(Source):
         with closing(super().map(task, jobs, genes, n_jobs)) as results:  # type: ignore[type-var]
             yield from progress(results, len(jobs), "Reading")
 
+    def _load(self, start: int, stop: int, genes: Ints) -> Any:
+        """Some rows of one block, checked, with at least the given columns."""
+        raise NotImplementedError
+
+    def _keeps(self, genes: Ints) -> bool:
+        """Whether loading these genes gives whole rows, at a cost that should be paid only once."""
+        return False
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-            # HDF5 gives zeros for what lies past the end of a file that was cut while open.
-            file = getattr(self._node, "file", None)
-            if (
-                file
-                and os.path.isfile(self._name)
-                and file.mode == "r"
-                and os.path.getsize(self._name) < file.id.get_filesize()
-            ):
+            if not in_zarr(self._node) and _was_cut(self._node.file):
                 raise OSError("it is shorter than when it was opened")
         except MemoryError:
             raise
@@ -84,27 +81,42 @@ class _File(Source):
             raise unreadable(self._name, error) from error
 
 
+def _was_cut(file: Any) -> bool:
+    """HDF5 gives zeros for what lies past the end of a file that was cut while open."""
+    on_disk = file.mode == "r" and os.path.isfile(file.filename)
+    return on_disk and os.path.getsize(file.filename) < file.id.get_filesize()
+
+
 class _DenseFile(_File):
     def __init__(self, array: Any, check: Check) -> None:
         super().__init__(array, array.shape, check)
-        height, width = array.chunks or (1, self.shape[1])
-        self.size, self._width = array.size, int(width)
+        self.size = array.size
+        self._array = ChunkedArray(array)
+        self._column_bounds = self._array.bounds(1)
         # Whole chunks, so that none is decompressed twice, unless they are far too tall.
-        rows = max(base.LARGE_BLOCK // self.shape[1], 1)
-        self._bounds = np.arange(
-            0, self.shape[0], -(-rows // height) * height if height < 8 * rows else rows
-        )
+        height = max(base.LARGE_BLOCK // self.shape[1], 1)
+        marks, chunks = np.arange(0, self.shape[0], height), self._array.bounds(0)
+        if np.diff(chunks).max() < 8 * height:
+            marks = chunks[chunks.searchsorted(marks)]
+        self._bounds = np.union1d(marks, self.shape[0])
 
     def _load(self, start: int, stop: int, genes: Ints) -> Array:
-        wanted = np.unique(genes // self._width) * self._width
-        if len(wanted) * self._width >= self.shape[1]:
-            return self._node[start:stop]
-        piece = np.zeros((stop - start, self.shape[1]), self._node.dtype)
-        for first in wanted.tolist():
-            piece[:, first : first + self._width] = self._node[
-                start:stop, first : first + self._width
-            ]
-        return piece
+        rows, needed = slice(start, stop), self._column_chunks(genes)
+        with self._reading():
+            if len(needed) == len(self._column_bounds) - 1:
+                return self._check(self._array.read(rows, slice(0, self.shape[1])))
+            piece = np.zeros((stop - start, self.shape[1]), self._node.dtype)
+            for chunk in needed.tolist():
+                columns = slice(*self._column_bounds[chunk : chunk + 2].tolist())
+                piece[:, columns] = self._array.read(rows, columns)
+            return self._check(piece)
+
+    def _keeps(self, genes: Ints) -> bool:
+        needs_all = len(self._column_chunks(genes)) == len(self._column_bounds) - 1
+        return self._array.is_slow and needs_all
+
+    def _column_chunks(self, genes: Ints) -> Ints:
+        return np.unique(self._column_bounds.searchsorted(genes, "right") - 1)
 
 
 class _SparseFile(_File):
@@ -112,27 +124,31 @@ class _SparseFile(_File):
 
     def __init__(self, dataset: Any, check: Check) -> None:
         super().__init__(dataset.group, dataset.shape, check)
-        self._kind = sparse.csr_array if dataset.format == "csr" else sparse.csc_array
-        n_lines, self._length = self.shape if dataset.format == "csr" else self.shape[::-1]
+        self._by_row = dataset.format == "csr"
+        n_lines = self.shape[0 if self._by_row else 1]
         with self._reading():
-            self._data, self._indices = self._node["data"], self._node["indices"]
-            self._indptr = np.asarray(self._node["indptr"][:], np.int64)
-            if (
-                len(self._indptr) != n_lines + 1
-                or self._indptr[0]
-                or (np.diff(self._indptr) < 0).any()
-            ):
-                raise ValueError("its indptr must rise from 0")
-            self.size = int(self._indptr[-1])
             check_complete(self._node)
-        marks = np.arange(0, self.size, 2 * base.LARGE_BLOCK)
-        self._line_bounds = np.union1d([0, n_lines], self._indptr.searchsorted(marks))
+            self._data = ChunkedArray(self._node["data"])
+            self._indices = ChunkedArray(self._node["indices"])
+            self._indptr = indptr = np.asarray(self._node["indptr"][:], np.int64)
+            if len(indptr) != n_lines + 1 or indptr[0] or (np.diff(indptr) < 0).any():
+                raise ValueError("its indptr must rise from 0")
+        self.size = int(indptr[-1])
+        # Blocks of equal size, in an even number, keep the threads busy to the end.
+        n_blocks = -(-self.size // (2 * base.LARGE_BLOCK))
+        n_blocks += n_blocks % 2 if n_blocks > 1 else 0
+        marks = np.linspace(0, self.size, n_blocks, endpoint=False)
+        self._line_bounds = np.union1d([0, n_lines], indptr.searchsorted(marks))
 
     def _lines(self, start: int, stop: int) -> Any:
         indptr = self._indptr[start : stop + 1]
-        span, shape = slice(int(indptr[0]), int(indptr[-1])), (stop - start, self._length)
-        arrays = self._data[span], self._indices[span], (indptr - indptr[0]).astype(np.int32)
-        return self._kind(arrays, shape=shape if self._kind is sparse.csr_array else shape[::-1])
+        span = slice(int(indptr[0]), int(indptr[-1]))
+        with self._reading():
+            indptr = (indptr - indptr[0]).astype(np.int32)
+            arrays = self._data.read(span), self._indices.read(span), indptr
+            if self._by_row:
+                return self._check(sparse.csr_array(arrays, (stop - start, self.shape[1])))
+            return self._check(sparse.csc_array(arrays, (self.shape[0], stop - start)))
 
 
 class _RowFile(_SparseFile):
@@ -143,47 +159,52 @@ class _RowFile(_SparseFile):
     def _load(self, start: int, stop: int, genes: Ints) -> Any:
         return self._lines(start, stop)
 
+    def _keeps(self, genes: Ints) -> bool:
+        return self._data.is_slow or self._indices.is_slow
+
 
 class _ColumnFile(_SparseFile):
     """A block of rows lies all over a CSC file.
 
-    So each run of columns is read once, when it is first needed, and is set aside in a nameless
-    temporary file, cut into the blocks of rows.
+    So each run of columns is read once, when it is first needed, and is set aside cut into rows.
     """
 
     def __init__(self, dataset: Any, check: Check) -> None:
         super().__init__(dataset, check)
         height = -(-self.shape[0] // (len(self._line_bounds) - 1))
         self._bounds = np.append(np.arange(0, self.shape[0], height), self.shape[0])
-        self._lock, self._spill = Lock(), tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._spill.close)
-        self._offsets: dict[int, list[int]] = {}
+        self._runs_set_aside: set[int] = set()
+        self._lock = Lock()
+
+    def map(self, task: Task, jobs: Sequence[Job], genes: Ints, n_jobs: int) -> Iterator[Any]:
+        with self._lock:
+            new = sorted(self._runs(genes) - self._runs_set_aside)
+            done = map_threads(self._set_aside, new, n_jobs)
+            self._runs_set_aside.update(progress(done, len(new), "Reading columns"))
+        yield from super().map(task, jobs, genes, n_jobs)
 
     def _load(self, start: int, stop: int, genes: Ints) -> Any:
         block = int(self._bounds.searchsorted(start, "right")) - 1
-        first, after = self._bounds[block : block + 2]
-        needed, tiles = set((self._line_bounds.searchsorted(genes, "right") - 1).tolist()), []
+        first, after = self._bounds[block : block + 2].tolist()
+        needed, tiles = self._runs(genes), []
         for run, width in enumerate(np.diff(self._line_bounds).tolist()):
-            shape = after - first, width
-            tiles.append(
-                sparse.csc_array(self._tile(run, block), shape)
-                if run in needed
-                else sparse.csc_array(shape, dtype=self._data.dtype)
-            )
-        return sparse.hstack(tiles, format="csc")[start - first : stop - first]
+            if run in needed:
+                tiles.append(from_arrays(self._spill.get((run, block)), (after - first, width)))
+            else:
+                tiles.append(sparse.csr_array((after - first, width), dtype=np.bool_))
+        rows = sparse.hstack(tiles, format="csr")
+        return rows if (start, stop) == (first, after) else rows[start - first : stop - first]
 
-    def _tile(self, run: int, block: int) -> tuple[Array, ...]:
-        with self._lock:
-            if run not in self._offsets:
-                columns, offsets = (
-                    self._check(self._lines(*self._line_bounds[run : run + 2])).tocsr(),
-                    [],
+    def _runs(self, genes: Ints) -> set[int]:
+        return set((self._line_bounds.searchsorted(genes, "right") - 1).tolist())
+
+    def _set_aside(self, run: int) -> int:
+        rows = self._lines(*self._line_bounds[run : run + 2].tolist()).tocsr()
+        for block, (start, stop) in enumerate(pairwise(self._bounds)):
+            if not self._spill.put((run, block), to_arrays(rows[start:stop])):
+                raise OSError(
+                    f"{self._name} is stored by column, and there is no room to turn it into rows. "
+                    f"That needs about {16 * self.size / 2**30:.1f} GiB free in "
+                    f"{tempfile.gettempdir()}. Set TMPDIR to a larger disk, or store it as CSR."
                 )
-                for start, stop in pairwise(self._bounds):
-                    tile = columns[start:stop].tocsc()
-                    offsets.append(self._spill.seek(0, os.SEEK_END))
-                    for array in (tile.data, tile.indices, tile.indptr):
-                        np.save(self._spill, array)
-                self._offsets[run] = offsets
-            self._spill.seek(self._offsets[run][block])
-            return tuple(np.load(self._spill) for _ in range(3))
+        return run

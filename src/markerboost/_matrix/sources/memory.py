@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ..._types import Array, Ints
 from ..jit import kernel
@@ -85,6 +86,17 @@ def in_memory(matrix: Any) -> Source:
     if isinstance(matrix, np.ndarray):
         return _Dense(matrix)
     return _Compressed(matrix) if matrix.format == "csr" else _CompressedColumns(matrix)
+
+
+def to_arrays(matrix: Any) -> list[Array]:
+    """A NumPy array or CSR matrix as flat arrays."""
+    if isinstance(matrix, np.ndarray):
+        return [matrix.ravel()]
+    return [matrix.data, matrix.indices, matrix.indptr]
+
+
+def from_arrays(arrays: list[Array], shape: tuple[int, int]) -> Any:
+    return arrays[0].reshape(shape) if len(arrays) == 1 else sparse.csr_array(tuple(arrays), shape)
 
 
 def _by_row(array: Array) -> Array:

@@ -1,0 +1,77 @@
+"""Arrays in HDF5 files and zarr stores: their chunks, and reading them on several threads."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._types import Array, Ints
+
+# The numbers that the HDF5 format gives its filters.
+_GZIP, _SHUFFLE = 1, 2
+
+
+def in_zarr(node: Any) -> bool:
+    return hasattr(node, "store_path")
+
+
+class ChunkedArray:
+    """An h5py or zarr array.
+
+    Attributes
+    ----------
+    is_slow
+        Whether it is compressed or may be remote, so that what has been read is worth keeping.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self._filters = []
+        if not in_zarr(array):
+            pipeline = array.id.get_create_plist()
+            self._filters = [pipeline.get_filter(k)[0] for k in range(pipeline.get_nfilters())]
+        self.is_slow = in_zarr(array) or bool(self._filters)
+        self._is_gzip = self._filters in ([_GZIP], [_SHUFFLE, _GZIP]) and self._has_all_chunks()
+
+    def bounds(self, axis: int) -> Ints:
+        """Where the chunks start along an axis, and where the last one ends."""
+        array = self._array
+        if in_zarr(array):
+            return np.cumsum([0, *array.read_chunk_sizes[axis]])
+        step = (array.chunks or (1, *array.shape[1:]))[axis]
+        return np.append(np.arange(0, array.shape[axis], step), array.shape[axis])
+
+    def read(self, *spans: slice) -> Array:
+        """`spans` has a slice with a start and a stop for each axis."""
+        shape = [span.stop - span.start for span in spans]
+        if not self._is_gzip or not all(shape):
+            return self._array[spans]
+        # HDF5 inflates under a lock that all threads share. zlib needs none.
+        out = np.empty(shape, self._array.dtype)
+        origin = [span.start for span in spans]
+        for part in self._array.iter_chunks(spans):
+            out[_moved(part, origin)] = self._inflated(part)
+        return out
+
+    def _inflated(self, part: tuple[slice, ...]) -> Array:
+        """A part of one chunk."""
+        dtype, shape = self._array.dtype, self._array.chunks
+        corner = tuple(span.start // n * n for span, n in zip(part, shape, strict=True))
+        skipped_filters, data = self._array.id.read_direct_chunk(corner)
+        if skipped_filters:
+            return self._array[part]
+        size = math.prod(shape) * dtype.itemsize
+        raw = np.frombuffer(zlib.decompress(data, bufsize=size), np.uint8)
+        if _SHUFFLE in self._filters:
+            raw = np.stack(list(raw.reshape(dtype.itemsize, -1)), axis=1)
+        return raw.view(dtype).reshape(shape)[_moved(part, corner)]
+
+    def _has_all_chunks(self) -> bool:
+        n_chunks = math.prod(len(self.bounds(axis)) - 1 for axis in range(self._array.ndim))
+        return self._array.id.get_num_chunks() == n_chunks
+
+
+def _moved(spans: Sequence[slice], origin: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(s.start - at, s.stop - at) for s, at in zip(spans, origin, strict=True))

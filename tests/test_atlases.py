@@ -138,6 +138,11 @@ def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path,
     data.file.close()
 
 
+def markers_in_place(adata):
+    mb.tl.allboost(adata, "cell_type")
+    return mb.get.markers_df(adata)
+
+
 def on_file(adata, path, **options):
     adata.write_h5ad(path, **options)
     return ad.read_h5ad(path, backed="r")
@@ -157,7 +162,7 @@ def test_compressed_values_are_read_once(counts, tmp_path, monkeypatch, home, fo
     monkeypatch.setattr(
         chunks.ChunkedArray, "read", lambda *a: parts.append(part := read(*a)) or part
     )
-    assert_same_markers(fitted(data), expected)
+    assert_same_markers(markers_in_place(data), expected)
     assert sum(part.size for part in parts) == size
     data.file.close()
 
@@ -220,9 +225,9 @@ def test_without_room_for_a_temporary_file(counts, tmp_path, monkeypatch, troubl
         monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: FullDisk(tmp_path / "t", "w+"))
     else:
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    assert_same_markers(fitted(by_row), expected)
+    assert_same_markers(markers_in_place(by_row), expected)
     with pytest.raises(OSError, match=r"no room.*TMPDIR"):
-        fitted(by_column)
+        markers_in_place(by_column)
 
 
 def test_the_temporary_file_has_no_name_and_is_closed(counts, tmp_path, monkeypatch):
@@ -282,8 +287,8 @@ def test_a_lost_chunk_of_names_or_labels(counts, tmp_path, caplog):
     check_table(root["var"])
     check_table(root["obs"], ["cell_type"])
     assert not caplog.text
-    for node in ("var/_index/values", "obs/cell_type/codes", "obs/sorted/codes"):
-        os.remove(tmp_path / f"a.zarr/{node}/c/2")
+    for node in (f"var/{root['var'].attrs['_index']}", "obs/cell_type", "obs/sorted"):
+        os.remove(next((tmp_path / "a.zarr" / node).rglob("c/2")))
     with pytest.raises(ValueError, match="names in var"):
         check_table(root["var"])
     with pytest.raises(ValueError, match="labels in obs/sorted"):

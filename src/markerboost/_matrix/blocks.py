@@ -25,15 +25,27 @@ def row_summaries(block: Block) -> Floats:
     return out
 
 
-def label_sums(n_labels: int, dtype: Any, block: Block, labels: Ints) -> Array:
-    out = np.zeros((n_labels, block.shape[1]), dtype)
-    for run, rows in block.tiles():
-        kernels.add_rows(rows, labels[run], out)
-    return out
+def label_sums(block: Block, labels: Ints) -> dict[int, Floats]:
+    """For the labels that occur."""
+    present, targets = np.unique(labels, return_inverse=True)
+    sums = _add_rows(block, targets, np.zeros((len(present), block.shape[1])))
+    return dict(zip(present.tolist(), sums, strict=True))
+
+
+def add_label_sums(total: dict[int, Floats], part: dict[int, Floats]) -> dict[int, Floats]:
+    for label, sums in part.items():
+        total[label] = total[label] + sums if label in total else sums.copy()
+    return total
 
 
 def to_dense(dtype: Any, block: Block) -> Array:
-    return label_sums(block.shape[0], dtype, block, np.arange(block.shape[0]))
+    return _add_rows(block, np.arange(block.shape[0]), np.zeros(block.shape, dtype))
+
+
+def _add_rows(block: Block, targets: Ints, out: Array) -> Array:
+    for run, rows in block.tiles():
+        kernels.add_rows(rows, targets[run], out)
+    return out
 
 
 def nonzero_rows(dtype: Any, block: Block) -> Any:

@@ -98,15 +98,16 @@ class Matrix:
         must then have no offsets.
         """
         function = partial(moments.of_block, unlogged, self._log_of_base)
-        # Blocks with few labels have few sums to hand on.
-        order = by_label(labels) if self.source.any_order else None
-        total = self._reduce(function, partial(moments.add, n_labels), labels, order=order)
+        total = self._reduce_by_label(function, partial(moments.add, n_labels), labels)
         return moments.for_all_labels(n_labels, total)
 
     def label_sums(self, labels: Ints, n_labels: int) -> Floats:
         """The sums of `moments` alone."""
-        function = partial(blocks.label_sums, n_labels, np.float64)
-        return self._reduce(function, iadd, labels.astype(np.int64))
+        out = np.zeros((n_labels, self.shape[1]))
+        sums = self._reduce_by_label(blocks.label_sums, blocks.add_label_sums, labels)
+        for label, row in sums.items():
+            out[label] = row
+        return out
 
     def counts(self) -> Array:
         """Each gene's number of non-zero values."""
@@ -183,15 +184,20 @@ class Matrix:
         return self.source.map(task, self._jobs(per_cell), self.genes, self.n_jobs)
 
     def _reduce[R](
-        self,
-        function: Callable[..., R],
-        add: Callable[[R, R], R],
-        *per_cell: Array,
-        order: Ints | None = None,
+        self, function: Callable[..., R], add: Callable[[R, R], R], *per_cell: Array
     ) -> R:
-        """The same added up, over the cells in some `order`."""
+        """The same added up. `add` may change its first argument."""
         task = partial(_run, function, self._reading())
-        return self.source.reduce(task, add, self._jobs(per_cell, order), self.genes, self.n_jobs)
+        return self.source.reduce(task, add, self._jobs(per_cell), self.genes, self.n_jobs)
+
+    def _reduce_by_label[R](
+        self, function: Callable[..., R], add: Callable[[R, R], R], labels: Ints
+    ) -> R:
+        """Label by label if the source allows it, so that each block has few sums to hand on."""
+        if not self.source.any_order:
+            return self._reduce(function, add, labels)
+        order = by_label(labels)
+        return self.take_rows(order)._reduce(function, add, labels[order])
 
     @property
     def _log_of_base(self) -> float:
@@ -201,11 +207,8 @@ class Matrix:
         offsets = None if self.offsets is None else self.offsets[self.genes]
         return Reading(self.source.shape[1], self.genes, self.unlog, self.log, offsets)
 
-    def _jobs(self, per_cell: Sequence[Array], order: Ints | None = None) -> list[Job]:
+    def _jobs(self, per_cell: Sequence[Array]) -> list[Job]:
         rows = self.rows
-        if order is not None:
-            rows = rows[order]
-            per_cell = [array[order] for array in per_cell]
         jobs = []
         for start, stop in pairwise([0, *self.source.cuts(rows).tolist(), len(rows)]):
             scales = None if self.scales is None else self.scales[rows[start:stop]]

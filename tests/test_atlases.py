@@ -138,6 +138,15 @@ def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path,
     data.file.close()
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_rows_that_lie_far_apart(tmp_path, form):
+    x = sparse.random_array((2000, 8), density=0.5, format="csr", rng=0)
+    data, rows = on_file(ad.AnnData(FORMS[form](x)), tmp_path / "a.h5ad"), np.array([3, 900, 1999])
+    matrix = open_matrix(data.X, "X", 1).take_rows(rows).take_genes(np.array([5, 2]))
+    assert_allclose(matrix.to_dense(), x.toarray()[rows][:, [5, 2]])
+    data.file.close()
+
+
 def markers_in_place(adata):
     mb.tl.allboost(adata, "cell_type")
     return mb.get.markers_df(adata)

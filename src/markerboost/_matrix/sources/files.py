@@ -23,6 +23,9 @@ from .spill import Spill
 #: Checks a piece that has been read, and returns it in a form that `in_memory` takes.
 type Check = Callable[[Any], Any]
 
+# Rows with more than this many others between them are read one by one.
+_FAR_APART = 100
+
 
 def open_file(data: Any, check: Check) -> Source:
     """The source for an h5py or zarr array, or for a sparse dataset of anndata."""
@@ -33,6 +36,7 @@ def open_file(data: Any, check: Check) -> Source:
 
 class _File(Source):
     _bounds: Ints  # of the blocks of rows
+    _reads_single_rows = False  # whether a row costs about its share of a block
 
     def __init__(self, node: Any, shape: Sequence[int], check: Check) -> None:
         self.shape = int(shape[0]), int(shape[1])
@@ -49,6 +53,9 @@ class _File(Source):
         elif self._keeps(genes):
             piece = self._load(start, stop, genes)
             self._spill.put(block, to_arrays(piece))
+        elif self._reads_single_rows and len(rows) * _FAR_APART < rows[-1] - rows[0]:
+            lines = [sparse.csr_array(self._load(row, row + 1, genes)) for row in rows.tolist()]
+            return in_memory(sparse.vstack(lines, format="csr")).read(np.arange(len(rows)), genes)
         else:
             start = int(rows[0])
             piece = self._load(start, int(rows[-1]) + 1, genes)
@@ -93,6 +100,7 @@ class _DenseFile(_File):
         self.size = array.size
         self._array = ChunkedArray(array)
         self._column_bounds = self._array.bounds(1)
+        self._reads_single_rows = not self._array.is_slow
         # Whole chunks, so that none is decompressed twice, unless they are far too tall.
         height = max(base.LARGE_BLOCK // self.shape[1], 1)
         marks, chunks = np.arange(0, self.shape[0], height), self._array.bounds(0)
@@ -155,6 +163,7 @@ class _RowFile(_SparseFile):
     def __init__(self, dataset: Any, check: Check) -> None:
         super().__init__(dataset, check)
         self._bounds = self._line_bounds
+        self._reads_single_rows = True
 
     def _load(self, start: int, stop: int, genes: Ints) -> Any:
         return self._lines(start, stop)

@@ -255,7 +255,12 @@ def test_shifting_genes_changes_no_choice(call, data, random):
     assert chosen(call(with_matrix(data, shifted))) == chosen(call(data))
 
 
-@pytest.mark.parametrize("call", [*SCALE_FREE.values(), allboost], ids=[*SCALE_FREE, "filtered"])
+# Fold changes of log values depend on their scale, so the filters that use them are off.
+@pytest.mark.parametrize(
+    "call",
+    [*SCALE_FREE.values(), partial(allboost, min_fold_change=None)],
+    ids=[*SCALE_FREE, "filtered"],
+)
 def test_scaling_genes_changes_no_boosted_choice(call, data, random):
     scaled = data.X.toarray() * 10 ** random.uniform(-3, 0.3, data.n_vars)
     assert chosen(call(with_matrix(data, scaled))) == chosen(call(data))

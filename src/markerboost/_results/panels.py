@@ -5,7 +5,7 @@ import numpy as np
 from .._inputs.dataset import Inputs
 from .._methods.panel_scores import Panel
 from .._methods.signatures import Side, Signature
-from .._solvers.screening import CONFOUNDED
+from .._solvers.response import CONFOUNDED
 from .._types import Ints
 from .tables import Table, tabulate
 

@@ -44,7 +44,9 @@ def stored_fit(
     inputs = stored_inputs(adata, result, n_jobs, fit_all=fit_all or solver.couples_targets)
     stops = result.stops()
     fitted = [contrast._replace(stop=stops.get(contrast.name)) for contrast in inputs.fitted]
-    return StoredFit(replace(inputs, fitted=fitted), _load(Filters, result.params), solver)
+    # A result that does not name its rules was made under the first.
+    filters = _load(Filters, {"filter_rules": 1, **result.params})
+    return StoredFit(replace(inputs, fitted=fitted), filters, solver)
 
 
 def stored_inputs(

@@ -98,11 +98,18 @@ class Design:
         """With other continuous targets, cells × targets, for the price of one pass."""
         numeric = self._sums.products[: self.covariates.numeric.shape[1]]
         sums = self._sums._replace(products=np.vstack([numeric, self.matrix.xt_dot(values)]))
-        return type(self)(replace(self.dataset, values=values), sums, self._offsets)
+        # The new targets have no products with the unlogged values.
+        dataset = replace(self.dataset, values=values, scale="linear")
+        return type(self)(dataset, sums, self._offsets)
 
     @cached_property
     def labels(self) -> Ints:
         return self.present.searchsorted(np.arange(self.dataset.n_labels))[self.dataset.labels]
+
+    @cached_property
+    def variances(self) -> Floats:
+        """After the covariates."""
+        return self.adjusted / (self.n_cells - self.covariates.rank)
 
     @cached_property
     def level_variances(self) -> list[Floats]:
@@ -121,6 +128,15 @@ class Design:
         """Of each label's indicator, in the covariates' basis."""
         gaps = self.label_covariates - self.covariates.means
         return self.stats.sizes[:, None] * gaps @ self.covariates.whitening
+
+    @cached_property
+    def unlogged_loadings(self) -> Floats:
+        """The `covariate_loadings` of the values before the logarithm, if there was one."""
+        if self.dataset.scale != "log":
+            return self.covariate_loadings
+        rows = self._sums.unlogged[: len(self.covariates.means)]
+        totals = self.stats.unlogged_sums.sum(axis=0)
+        return self.covariates.basis[:, 1:].T @ np.vstack([totals, rows])
 
     def rows_of(self, labels: Bools) -> Ints:
         """The rows of the sums that a mask over the data set's labels picks."""
@@ -145,6 +161,15 @@ class Design:
         if self.covariates.rank:
             products -= self.covariates.coordinates(values - mean) @ self.covariate_loadings
         return products, self.covariates.residual(values)
+
+    def unlogged_value_products(self, column: int) -> Floats:
+        """The first of `value_products`, for the values before their logarithm."""
+        values = self.dataset.values[:, column]
+        products = self._sums.unlogged[column - self.dataset.values.shape[1]]
+        products = products - values.mean() * self.stats.unlogged_sums.sum(axis=0)
+        if self.covariates.rank:
+            products -= self.covariates.coordinates(values - values.mean()) @ self.unlogged_loadings
+        return products
 
     def explained(self, rows: Ints, columns: Ints, weights: Floats | None = None) -> Floats:
         """What adjusting takes from the inner products of two sets of genes.

@@ -15,17 +15,18 @@ from .dataset import Dataset
 
 # With less variance than this share of its mean square, centring by algebra would lose digits.
 _ILL_CONDITIONED = 1e-4
-_BYTES_PER_LABEL = sum(array.itemsize for array in Moments.zeros(1, 1) if array.ndim == 2)
 
 
 class Sums(NamedTuple):
-    """All but `stats` are of the matrix less its `offsets`."""
+    """All but `stats` and `unlogged` are of the matrix less its `offsets`."""
 
     labels: Ints  # sorted: those that the next two have a row for
     stats: Moments
     shifted: Moments  # `stats` itself if there are no offsets
     levels: list[Moments]  # per factor, by its levels
     products: Floats  # with the numeric covariates, then with the continuous targets
+    # For log values, of those before the logarithm: the sums of `levels`, then the `products`.
+    unlogged: Floats
 
 
 def find_offsets(stats: Moments) -> Floats | None:
@@ -51,6 +52,7 @@ def take_sums(
             present.searchsorted(np.arange(dataset.n_labels))[dataset.labels],
             dataset.covariates,
             dataset.values,
+            dataset.scale,
             offsets,
         )
         for dataset, present in zip(datasets, labels, strict=True)
@@ -64,6 +66,7 @@ def _sums_of_piece(
     rows: Ints,
     covariates: Covariates,
     values: Floats,
+    scale: str,
     offsets: Floats | None,
     piece: Matrix,
     cells: Ints,
@@ -71,7 +74,12 @@ def _sums_of_piece(
     rows = rows[cells]
     covariates = covariates.take_rows(cells)
     vectors = np.hstack([covariates.numeric, values[cells]])
-    stats = piece.moments(rows, len(present))
+    stats = piece.moments(rows, len(present), unlogged=scale != "linear")
+    unlogged = [np.empty((0, piece.shape[1]))]
+    if scale == "log":
+        sum_by_level = piece.unlogged().label_sums
+        unlogged += map(sum_by_level, covariates.factors, covariates.n_levels, strict=True)
+        unlogged += [piece.unlogged().xt_dot(vectors)] if vectors.size else []
     piece = shifted(piece, offsets)
     return Sums(
         labels=present,
@@ -79,6 +87,7 @@ def _sums_of_piece(
         shifted=stats if offsets is None else piece.moments(rows, len(present)),
         levels=list(map(piece.moments, covariates.factors, covariates.n_levels, strict=True)),
         products=piece.xt_dot(vectors) if vectors.size else np.empty((0, piece.shape[1])),
+        unlogged=np.vstack(unlogged),
     )
 
 
@@ -92,10 +101,11 @@ def total(parts: Sequence[Sums]) -> Sums:
         sums, others = deepcopy(first), parts[1:]
     else:
         n_genes = first.products.shape[1]
-        stats = Moments.zeros(len(labels), n_genes)
-        moved = stats if first.shifted is first.stats else deepcopy(stats)
+        stats = Moments.zeros(len(labels), n_genes, first.stats.has_unlogged)
+        moved = stats if first.shifted is first.stats else Moments.zeros(len(labels), n_genes)
         levels = [Moments.zeros(len(level.sizes), n_genes) for level in first.levels]
-        sums, others = Sums(labels, stats, moved, levels, np.zeros_like(first.products)), parts
+        products = map(np.zeros_like, [first.products, first.unlogged])
+        sums, others = Sums(labels, stats, moved, levels, *products), parts
     for part in others:
         add(sums, part)
     return sums
@@ -110,6 +120,7 @@ def add(sums: Sums, part: Sums) -> Sums:
     for level, more in zip(sums.levels, part.levels, strict=True):
         level.add(more)
     np.add(sums.products, part.products, out=sums.products)
+    np.add(sums.unlogged, part.unlogged, out=sums.unlogged)
     return sums
 
 
@@ -117,5 +128,7 @@ def n_bytes(dataset: Dataset, n_labels: int) -> int:
     """Roughly, of sums with a row for so many labels."""
     covariates = dataset.covariates
     n_vectors = covariates.numeric.shape[1] + dataset.values.shape[1]
-    per_gene = _BYTES_PER_LABEL * (1 + n_labels + sum(covariates.n_levels)) + 8 * n_vectors
+    one = Moments.zeros(1, 1, unlogged=dataset.scale != "linear")
+    per_label = sum(array.nbytes for array in one if array.ndim == 2)
+    per_gene = per_label * (1 + n_labels + sum(covariates.n_levels)) + 16 * n_vectors
     return per_gene * dataset.matrix.shape[1]

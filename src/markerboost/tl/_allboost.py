@@ -28,6 +28,7 @@ def allboost(
     direction: Literal["up", "down", "both"] = "up",
     min_fraction: float = 0.1,
     noise_level: float | None = 0.05,
+    min_fold_change: float | Literal["auto"] | None = "auto",
     groups: Any = None,
     reference: Any = "rest",
     layer: str | None = None,
@@ -61,6 +62,7 @@ def allboost(
     n_genes
         Run until each group has this many genes, mandatory ones included, in place of `stepno`.
     {filters}
+    {min_fold_change}
     {groups}
     {data}
     rng
@@ -78,7 +80,12 @@ def allboost(
             mandatory_genes=mandatory_genes,
             n_jobs=n_jobs,
         ),
-        Filters(direction=direction, min_fraction=min_fraction, noise_level=noise_level),
+        Filters(
+            direction=direction,
+            min_fraction=min_fraction,
+            noise_level=noise_level,
+            min_fold_change=min_fold_change,
+        ),
         Boosting(stepno=stepno, nu=nu, csf=csf, independent=independent, n_genes=n_genes),
         key=key_added,
         copy=copy,

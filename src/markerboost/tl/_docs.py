@@ -15,7 +15,13 @@ min_fraction
     lower in the group. Off for data with negative values.
 noise_level
     A bound on the chance that a group with no real marker gets any gene, if cells are
-    independent and the labels did not come from these data. `None` admits all.""",
+    independent and the labels did not come from these data. Genes that differ only through
+    sequencing depth count as noise. `None` admits all.""",
+    "min_fold_change": """\
+min_fold_change
+    How many times higher a gene's mean expression must be in the group, or lower. `"auto"` turns
+    down housekeeping genes and faint ones, judged against the group's best genes; it needs log
+    values or counts, and a `noise_level`. `None` admits all.""",
     "groups": """\
 groups
     The groups to report; all by default. Their signatures are the same either way.

@@ -1,6 +1,6 @@
 """The route of every fit: take the inputs, find the signatures, store them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 from anndata import AnnData
@@ -31,6 +31,7 @@ def fit_and_store(
 ) -> AnnData | None:
     _results.check_key(adata, key)
     copy = _checks.flag("copy", copy)
+    filters = replace(filters, n_wanted=solver.n_genes or 0)
     inputs = take_inputs(adata, question, data, fit_all=solver.couples_targets)
     signatures, stops = fit(inputs, filters, solver, np.random.default_rng(rng))
     tables = _results.tabulate(inputs, signatures, stops)
@@ -66,4 +67,7 @@ def fit(
 
 
 def copied(adata: AnnData) -> AnnData:
-    return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    try:
+        return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+    except NotImplementedError:  # it holds arrays of a file without being backed by it
+        return adata.to_memory(copy=True)

@@ -27,6 +27,7 @@ def gblinear(
     direction: Literal["up", "down", "both"] = "up",
     min_fraction: float = 0.1,
     noise_level: float | None = 0.05,
+    min_fold_change: float | Literal["auto"] | None = "auto",
     groups: Any = None,
     reference: Any = "rest",
     layer: str | None = None,
@@ -62,6 +63,7 @@ def gblinear(
     reg_lambda
         The L2 penalty.
     {filters}
+    {min_fold_change}
     {groups}
     {data}
     rng
@@ -79,7 +81,12 @@ def gblinear(
             mandatory_genes=mandatory_genes,
             n_jobs=n_jobs,
         ),
-        Filters(direction=direction, min_fraction=min_fraction, noise_level=noise_level),
+        Filters(
+            direction=direction,
+            min_fraction=min_fraction,
+            noise_level=noise_level,
+            min_fold_change=min_fold_change,
+        ),
         Linear(objective=objective, alpha=alpha, n_genes=n_genes, reg_lambda=reg_lambda),
         key=key_added,
         copy=copy,

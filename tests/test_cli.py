@@ -1,8 +1,11 @@
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import anndata
@@ -14,12 +17,13 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from click.testing import CliRunner
+from commands import assert_same_markers, contents, refused, run, table
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import markerboost as mb
-from markerboost.cli import _read, _write, main
+from markerboost.cli import _formats, _gene_lists, _write, main
 
 FIND = "find data.h5ad --groupby cell_type --out out"
 PANEL = "panel data.h5ad --groupby cell_type --n-genes 6 --out out"
@@ -36,6 +40,7 @@ def _workspace(tmp_path, monkeypatch, counts):
 def _no_figures(monkeypatch):
     """Drawing takes most of a run's time."""
     monkeypatch.setattr("markerboost.cli._figures.save", lambda *_: None)
+    monkeypatch.setattr("markerboost._report.source._image", lambda *_: None)
 
 
 quick = pytest.mark.usefixtures("_no_figures")
@@ -53,42 +58,11 @@ def save(adata, name="data.h5ad", **options):
                 archive.write(path, path.relative_to(store))
 
 
-def run(command):
-    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
-
-
-def refused(command):
-    before = contents()
-    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
-    lines = [line for line in result.output.splitlines() if not line.startswith("Note: ")]
-    assert result.exit_code != 0
-    assert len(lines) == 1, result.output
-    assert lines[0].startswith("Error: ")
-    assert contents() == before
-    return lines[0]
-
-
-def contents(folder="."):
-    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
-
-
-def table(name):
-    return pd.read_csv(f"out/{name}.csv")
-
-
-def assert_same_markers(adata):
-    found, expected = table("markers"), mb.get.markers_df(adata)
-    assert len(found)
-    assert found["names"].tolist() == expected["names"].tolist()
-    assert_allclose(found["coefficient"], expected["coefficient"], rtol=1e-5)
-
-
 @pytest.mark.parametrize("preset", [sc.Preset.ScanpyV1, sc.Preset.ScanpyV2Preview])
 def test_demo(preset):
     with sc.settings.override(preset=preset):
         assert "95 cells  CD79A MS4A1" in run("demo")
+    assert "CD79A" in Path("markerboost_demo.html").read_text(encoding="utf-8")
     assert Path("markerboost_demo.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -119,12 +93,17 @@ def test_find(counts):
     assert mb.load_model("out/model.json").genes == mb.get.model(counts).genes
 
     sheets = pd.read_excel("out/markers.xlsx", sheet_name=None)
+    settings = sheets.pop("settings").set_index("setting")["value"]
+    assert settings["markerboost"] == mb.__version__
+    assert settings["stability: n_subsamples"] == "6"
+    assert settings["command"].startswith("markerboost find data.h5ad --groupby cell_type --out")
+    del sheets["columns"]
     assert " ".join(sheets) == "markers summary alternatives paths stability confusion"
     for name, sheet in sheets.items():
         pd.testing.assert_frame_equal(sheet, table(name), check_dtype=False)
     for name in ("dotplot", "coefficients", "paths", "stability", "confusion"):
         assert Path(f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert len(os.listdir("out")) == 13
+    assert len(os.listdir("out")) == 14
     assert Path("data.h5ad").read_bytes() == before
 
 
@@ -184,9 +163,12 @@ def test_every_matrix_of_every_store(counts, name, compat):
 def test_only_what_is_needed_is_loaded(counts, name, compat):
     layer = "a/b" if compat == "0.14" else "a"
     counts.layers[layer] = counts.X.copy()
+    counts.obsm.update(X_pca=np.ones((900, 9)), X_umap=np.ones((900, 2)))
     counts.uns.update(log1p={"base": 2}, cell_type_colors=["red"] * 5, other=1)
     save(counts, name, compat=compat)
-    with _read.opened(Path(name), layer=layer, use_raw=False, from_disk=None) as adata:
+    with ExitStack() as files:
+        adata = _formats.read(Path(name), _formats.Wanted(layer, False, None), files)
+        assert list(adata.obsm) == ["X_umap"]
         assert sparse.issparse(adata.layers[layer])
         assert isinstance(adata.X, anndata.abc.CSRDataset)
         assert set(adata.uns) == {"log1p", "cell_type_colors"}
@@ -199,7 +181,8 @@ def test_a_large_matrix_stays_on_disk(counts):
         del file["X"], file["var"]
         anndata.io.write_elem(file, "var", pd.DataFrame(index=np.arange(300_000).astype(str)))
         file.create_dataset("X", (counts.n_obs, 300_000), float)  # 2.01 GiB, never written
-    with _read.opened(Path("data.h5ad"), layer=None, use_raw=False, from_disk=None) as adata:
+    with ExitStack() as files:
+        adata = _formats.read(Path("data.h5ad"), _formats.Wanted(None, False, None), files)
         assert isinstance(adata.X, h5py.Dataset)
 
 
@@ -371,7 +354,7 @@ def test_a_table_too_long_for_a_sheet(capsys):
 )
 def test_gene_list(content):
     Path("genes.txt").write_bytes(content)
-    assert _read.gene_list(Path("genes.txt")) == ["A", "B"]
+    assert _gene_lists.gene_list(Path("genes.txt")) == ["A", "B"]
 
 
 @quick
@@ -402,7 +385,7 @@ def test_empty_signatures_still_give_tables(counts):
     assert table("markers").empty
     assert table("summary")["reason"].notna().all()
     assert "No model.json" in output
-    assert len(os.listdir("out")) == 12
+    assert len(os.listdir("out")) == 13
 
 
 @quick
@@ -420,13 +403,14 @@ def test_a_figure_that_fails_is_an_error(monkeypatch):
     result = CliRunner().invoke(main, PANEL.split())
     assert result.exit_code == 1
     assert "No panel figure" in result.output
-    assert {path.suffix for path in Path("out").iterdir()} == {".csv", ".xlsx", ".json"}
+    assert {path.suffix for path in Path("out").iterdir()} == {".csv", ".xlsx", ".json", ".html"}
 
 
-def test_a_store_that_lacks_a_chunk(counts):
+@pytest.mark.parametrize("part", ["X/data", "obs/cell_type/codes", "var/_index"])
+def test_a_store_that_lacks_a_chunk(counts, part):
     save(counts, "data.zarr")
-    next(path for path in Path("data.zarr/X/data").rglob("0") if path.is_file()).unlink()
-    assert "values are missing" in refused(FIND.replace("h5ad", "zarr"))
+    next(path for path in Path("data.zarr", part).rglob("0") if path.is_file()).unlink()
+    assert "are missing" in refused(FIND.replace("h5ad", "zarr"))
 
 
 @quick
@@ -434,9 +418,11 @@ def test_overwriting(monkeypatch):
     run(f"{FIND} --evaluate --n-folds 2")
     Path("out/mine.txt").write_text("kept")
     with monkeypatch.context() as patch:
-        patch.delattr(_read, "opened")  # the refusal comes before any reading
+        patch.delattr(_formats, "read")  # the refusal comes before any reading
         assert "--overwrite" in refused(FIND)
-    run(f"{FIND} --overwrite --n-genes 2")
+    output = run(f"{FIND} --overwrite --n-genes 2")
+    assert "Replaced: markers.csv, summary.csv" in output
+    assert "Removed, as left from an earlier run: confusion.csv\n" in output
     assert len(table("markers")) == 10
     assert not Path("out/confusion.csv").exists()
     assert Path("out/mine.txt").read_text() == "kept"
@@ -450,6 +436,77 @@ def test_a_failed_write_leaves_earlier_results_whole(monkeypatch):
     run(FIND)
     monkeypatch.setattr(mb.MarkerModel, "save", disk_full)
     assert "No space left" in refused(f"{FIND} --overwrite --n-genes 2")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without asking it")
+def test_sigterm_leaves_nothing(monkeypatch):
+    Path("out").mkdir()
+    before = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(_write, "workbook", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert CliRunner().invoke(main, FIND.split()).exit_code == 143
+    assert os.listdir("out") == []
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+@quick
+def test_commands_share_one_report():
+    def sections():
+        return re.findall(r'<section id="(\w+)"', Path("out/report.html").read_text("utf-8"))[:-2]
+
+    run(PANEL)
+    run(FIND)
+    assert sections() == ["find", "panel"]
+    run(f"{PANEL} --overwrite --n-genes 4")
+    page = Path("out/report.html").read_text("utf-8")
+    assert "A panel of 4 genes" in page
+    assert "A panel of 6 genes" not in page
+    assert sections() == ["find", "panel"]
+    run(f"{FIND} --overwrite --csv-only")
+    assert sections() == ["panel"]
+
+
+@quick
+def test_a_report_of_another_origin_is_kept():
+    Path("out").mkdir()
+    Path("out/report.html").write_text("mine")
+    assert "report.html exists" in refused(FIND)
+    run(f"{FIND} --csv-only")
+    assert Path("out/report.html").read_text() == "mine"
+
+
+@quick
+def test_the_workbooks_explain_every_column(counts):
+    counts.var["symbol"] = counts.var_names.str.upper()
+    save(counts)
+    options = "--gene-symbols symbol"
+    run(f"{FIND} {options} --stability --n-subsamples 4 --evaluate --n-folds 2 --sample-key donor")
+    run(f"{PANEL} {options}")
+    run(f"annotate data.h5ad --model out/model.json --out out {options}")
+    books = [pd.read_excel(path, sheet_name=None) for path in Path("out").glob("*.xlsx")]
+    assert len(books) == 3
+    groups = set(counts.obs["cell_type"])
+    for sheets in books:
+        explained = sheets.pop("columns").dropna()
+        del sheets["settings"]
+        columns = {(name, column) for name in sheets for column in set(sheets[name]) - groups}
+        missing = columns - set(zip(explained["sheet"], explained["column"], strict=True))
+        assert not missing, "Add these to _report/columns.toml."
+
+
+@pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])
+def test_subset(counts, name):
+    counts.layers["a"] = counts.X.toarray()
+    save(counts, name)
+    chosen = counts.obs.eval("donor in ['donor_0', 'donor_2'] and lineage == 'lineage_0'")
+    expected = mb.tl.allboost(counts[chosen].copy(), "cell_type", copy=True)
+    command = (
+        f"find {name} --groupby cell_type --out out --csv-only --overwrite "
+        "--subset donor=donor_0 --subset lineage=lineage_0 --subset donor=donor_2"
+    )
+    for flags in ("", "--from-disk", "--from-disk --layer a"):
+        run(f"{command} {flags}")
+        assert_same_markers(expected)
+        assert table("summary")["group"].tolist() == ["type_0", "type_1", "type_2"]
 
 
 def test_a_figure_that_cannot_be_written_leaves_no_results(monkeypatch):
@@ -478,8 +535,8 @@ def test_inputs_are_never_outputs(counts):
         ("--bad", "No such option"),
         ("find data.h5ad --out out", "--groupby"),
         (FIND.replace("data", "none"), "does not exist"),
-        (FIND.replace("data.h5ad", "genes.txt"), "as an h5ad file"),
-        (FIND.replace("data", "cut"), "as an h5ad file"),
+        (FIND.replace("data.h5ad", "genes.txt"), "as an h5ad, h5mu"),
+        (FIND.replace("data", "cut"), "as an h5ad, h5mu"),
         (FIND.replace("data", "other"), "no AnnData"),
         (FIND.replace("data.h5ad", "folder"), "as a zarr store"),
         (FIND.replace("data.h5ad", "cut.zarr.zip"), "as a zarr store"),
@@ -487,6 +544,11 @@ def test_inputs_are_never_outputs(counts):
         (f"{FIND} --groupby celltype", "Did you mean 'cell_type'"),
         (f"{FIND} --groupby n_genes", "column 'n_genes'"),
         (f"{FIND} --layer a", "no layer 'a'"),
+        (f"{FIND} --subset donor", "not of the form COLUMN=VALUE"),
+        (f"{FIND} --subset Donor=donor_1", "Did you mean 'donor'"),
+        (f"{FIND} --subset donor=Donor_1", "Did you mean 'donor_1'"),
+        (f"{FIND} --subset donor=donor_1 --layer a", "no layer 'a'"),
+        (f"{FIND} --subset cell_type=type_0 --subset lineage=lineage_1", "No cell meets"),
         (f"{FIND} --raw", "--raw, but"),
         (f"{FIND} --gene-symbols a", "no adata.var column 'a'"),
         (f"{FIND} --stepno many", "neither a whole number nor 'cv'"),

@@ -183,6 +183,21 @@ def test_coefficients(adata):
         assert_allclose(bar_ends(ax), markers["coefficient"])
 
 
+def test_effects_are_per_standard_deviation(adata):
+    mb.tl.allboost(adata, "cell_type")
+    markers = mb.get.markers_df(adata, "type_3")
+    effects = markers["coefficient"] * adata[:, markers["names"]].X.toarray().std(axis=0)
+    (bars,) = mb.pl.coefficients(adata, groups="type_3", show=False)
+    (paths,) = mb.pl.paths(adata, groups="type_3", show=False)
+    assert_allclose(bar_ends(bars), effects, rtol=1e-3)
+    assert_allclose([line.get_ydata()[-1] for line in paths.lines], effects, rtol=1e-3)
+    assert bars.get_xlabel() == paths.get_ylabel() == "Effect per SD"
+    del adata.uns["markerboost"]["markers"]["std"]  # as in a result of 0.2
+    (bars,) = mb.pl.coefficients(adata, groups="type_3", show=False)
+    assert bars.get_xlabel() == "Coefficient"
+    assert_allclose(bar_ends(bars), markers["coefficient"])
+
+
 @pytest.mark.parametrize("n_others", [0, 1000])
 def test_stability(adata, n_others):
     axes = mb.pl.stability(checked(adata), n_others=n_others, show=False)

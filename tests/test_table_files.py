@@ -21,7 +21,7 @@ def cells(path):
         "\ufefftype;genes\r\nB;CD79A,MS4A1\r\nγδ T;TRDC\r\n007;NA\r\n",
         "type\tgenes\rB\tCD79A,MS4A1\rγδ T\tTRDC\r007\r",
         'Our markers,,\n,,\ntype,genes,\nB,"CD79A,MS4A1",\n\nγδ T,TRDC,\n007,,\n,,\n',
-        '# made by hand, twice\ntype, genes\nB, "CD79A,MS4A1"\n γδ T\xa0, TRDC \ntype,genes\n007,',
+        '# made, twice\ntype, genes\nB, "CD79A,MS4A1"\n γδ\xa0T\xa0, TRDC \ntype,genes\n007,',
         ',type,genes\n,B,"CD79A,MS4A1"\n,γδ T,TRDC\n,007,\n',
     ],
 )

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     )
     from ._arrays.gblinear import LinearModel, gblinear
     from ._arrays.stability import StabilityResult, stability_selection
+    from ._report import report
     from ._results.model import MarkerModel, load_model
     from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
     from .pl._array_paths import plot_boosting_coefficient_paths
@@ -35,6 +36,7 @@ __all__ = [
     "load_model",
     "pl",
     "plot_boosting_coefficient_paths",
+    "report",
     "stability_selection",
     "tl",
 ]
@@ -52,6 +54,7 @@ _MODULES = {
     "stability_selection": "._arrays.stability",
     "MarkerModel": "._results.model",
     "load_model": "._results.model",
+    "report": "._report",
     "DivergenceError": "._solvers.linear.descent",
     "plot_boosting_coefficient_paths": ".pl._array_paths",
 }

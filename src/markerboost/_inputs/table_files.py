@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -16,13 +17,14 @@ type Row = list[str]
 
 # As R, pandas and spreadsheets write a missing value.
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL"]
+_MISSING += ["#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"]
 # The first wins a tie: commas also join genes within a cell, and are a decimal mark.
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    """A CSV, TSV (perhaps gzipped) or xlsx file as stripped text, under its header.
+    """A CSV, TSV (perhaps gzipped) or xlsx file's first sheet as stripped text, under its header.
 
     Empty rows, comments and titles above the header are left out, and so are empty columns
     without a name. The index holds the numbers of the rows in the file, for messages.
@@ -54,7 +56,8 @@ def read_table(path: Path) -> pd.DataFrame:
 
 
 def _trimmed(row: Row) -> Row:
-    cells = [cell.strip() for cell in row]
+    # Names that look alike must be equal, whatever their spaces and however accents are encoded.
+    cells = [normalize("NFC", cell).replace("\xa0", " ").strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
     return cells

@@ -10,6 +10,11 @@ import click
 from . import _options as shared
 from ._messages import TerseGroup
 
+_DATA = (
+    "DATA holds counts or log-normalised values: an h5ad, h5mu, loom or 10x h5 file, a zarr "
+    "store, or the folder of a 10x matrix.mtx."
+)
+
 
 @click.group(cls=TerseGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="markerboost")
@@ -21,7 +26,7 @@ def main(traceback: bool) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-@main.command()
+@main.command(epilog=_DATA)
 @shared.groupby
 @shared.files
 @click.option(
@@ -78,15 +83,15 @@ def main(traceback: bool) -> None:
 def find(**values: Any) -> None:
     """Find a short marker signature for each group.
 
-    DATA is an h5ad file or a zarr store, with counts or log-normalised values. The results are
-    tables (as CSV, and together in markers.xlsx), figures, and model.json for `annotate`.
+    The results are report.html, tables (as CSV, and together in markers.xlsx), figures,
+    and model.json for `annotate`.
     """
     from . import _run
 
     _run.find(shared.FindOptions(**values))
 
 
-@main.command()
+@main.command(epilog=_DATA)
 @shared.groupby
 @click.option(
     "--n-genes",
@@ -101,15 +106,15 @@ def find(**values: Any) -> None:
 def panel(**values: Any) -> None:
     """Choose N genes that together tell all groups apart.
 
-    DATA is an h5ad file or a zarr store, with counts or log-normalised values. The results are
-    tables (as CSV, and together in panel.xlsx), a figure, and panel_model.json for `annotate`.
+    The results are report.html, tables (as CSV, and together in panel.xlsx), a figure,
+    and panel_model.json for `annotate`.
     """
     from . import _run
 
     _run.panel(shared.FitOptions(**values))
 
 
-@main.command()
+@main.command(epilog=_DATA)
 @click.option("--model", type=shared.FILE, required=True, help="A model from `find` or `panel`.")
 @shared.files
 @click.option(
@@ -121,8 +126,8 @@ def panel(**values: Any) -> None:
 def annotate(**values: Any) -> None:
     """Label cells with a model from `find` or `panel`.
 
-    DATA is an h5ad file or a zarr store, with counts or log-normalised values. The labels go to
-    labels.csv and labels.xlsx, and each group's probability to probabilities.csv.
+    The results are report.html, labels.csv and labels.xlsx, and each group's probability in
+    probabilities.csv.
     """
     from . import _run
 
@@ -134,7 +139,7 @@ def annotate(**values: Any) -> None:
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default=".",
-    help="The folder for markerboost_demo.png; the current one by default.",
+    help="The folder for markerboost_demo.png and .html; the current one by default.",
 )
 def demo(out: Path) -> None:
     """Find markers in the 700 blood cells that come with scanpy, and draw their paths."""

@@ -1,14 +1,17 @@
 """The commands' options. One that is not given is None or empty, and left to the library."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import click
+from click.core import ParameterSource
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_COLUMN_OPTIONS = ("groupby", "sample_key", "majority_by")
 type Decorator = Callable[[Any], Any]
 
 
@@ -20,12 +23,27 @@ class Options:
     out: Path
     overwrite: bool
     csv_only: bool
+    formats: tuple[str, ...]
+    no_figures: bool
+    labels: tuple[Path, ...]
+    subset: tuple[tuple[str, str], ...]
     layer: str | None
     use_raw: bool
     normalize: bool | None
     gene_symbols: str | None
     from_disk: bool | None
     n_jobs: int | None
+
+    def obs_columns(self) -> list[str]:
+        """The columns that the command uses."""
+        given = vars(self)
+        names = [*map(given.get, _COLUMN_OPTIONS), *given.get("covariates", ()), *dict(self.subset)]
+        return [name for name in names if name is not None]
+
+    def inputs(self) -> list[Path]:
+        """The files that the command reads."""
+        values = [value for name, value in vars(self).items() if name != "out"]
+        return [value for value in [*values, *self.labels] if isinstance(value, Path)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +66,6 @@ class FitOptions(Options):
     candidates: Path | None
     skip_unknown_genes: bool
     mask_var: str | None
-    formats: tuple[str, ...]
-    no_figures: bool
     rng: int
 
 
@@ -99,6 +115,30 @@ def number_or(kind: type, word: Literal["cv", "none"]) -> dict[str, Any]:
     return {"callback": convert, "metavar": f"{'N' if kind is int else 'X'}|{word}"}
 
 
+def _conditions(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Any:
+    for text in texts:
+        if "=" not in text:
+            raise click.BadParameter(f"{text!r} is not of the form COLUMN=VALUE.")
+    return tuple(tuple(text.split("=", 1)) for text in texts)
+
+
+def command_line() -> str:
+    """The running command, as it could be typed again."""
+    ctx = click.get_current_context()
+    words = ["markerboost", str(ctx.info_name)]
+    for param in sorted(ctx.command.params, key=lambda param: isinstance(param, click.Option)):
+        if ctx.get_parameter_source(param.name) is not ParameterSource.COMMANDLINE:
+            continue
+        value = ctx.params[param.name]
+        if isinstance(value, bool):
+            words.append((param.opts if value else param.secondary_opts)[0])
+            continue
+        flag = param.opts[:1] if isinstance(param, click.Option) else []
+        for item in value if param.multiple else [value]:
+            words += [*flag, "=".join(item) if isinstance(item, tuple) else str(item)]
+    return shlex.join(words)
+
+
 def _together(*decorators: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -123,6 +163,15 @@ files = _together(
     click.option(
         "--csv-only", is_flag=True, help="Write the CSV files and nothing else, which is quickest."
     ),
+    click.option(
+        "--figure-format",
+        "formats",
+        type=click.Choice(FIGURE_FORMATS),
+        multiple=True,
+        default=["png"],
+        help="png by default. May be repeated.",
+    ),
+    click.option("--no-figures", is_flag=True, help="Draw nothing, which saves most of the time."),
 )
 
 groupby = click.option(
@@ -130,6 +179,19 @@ groupby = click.option(
 )
 
 matrix = _together(
+    click.option(
+        "--labels",
+        type=FILE,
+        multiple=True,
+        help="A table of barcodes, whose other columns join obs. May be repeated.",
+    ),
+    click.option(
+        "--subset",
+        multiple=True,
+        metavar="COLUMN=VALUE",
+        callback=_conditions,
+        help="Use only these cells. Repeat it to allow more values, or to restrict more columns.",
+    ),
     click.option("--layer", metavar="NAME", help="Use this layer in place of X."),
     click.option("--raw", "use_raw", is_flag=True, help="Use .raw in place of X."),
     click.option(
@@ -180,15 +242,6 @@ fit = _together(
         metavar="COLUMN",
         help="A true/false column of var with the genes to choose from.",
     ),
-    click.option(
-        "--figure-format",
-        "formats",
-        type=click.Choice(FIGURE_FORMATS),
-        multiple=True,
-        default=["png"],
-        help="png by default. May be repeated.",
-    ),
-    click.option("--no-figures", is_flag=True, help="Draw nothing, which saves most of the time."),
     click.option(
         "--seed",
         "rng",

@@ -1,133 +1,72 @@
-"""The inputs of the commands: an AnnData in a file, and lists of genes."""
+"""The cells that a command works on: a file of any format, with its labels, perhaps a subset."""
 
-import csv
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
-import anndata
-import h5py
 import numpy as np
-import pandas as pd
-import zarr
-from anndata import AnnData
-from anndata.experimental import read_dispatched
-from anndata.io import read_elem, sparse_dataset
-from zarr.storage import ZipStore
+from anndata import AnnData, OldFormatWarning
 
-from .. import _checks
-from .._inputs.genes import find_genes
-from .._matrix.sources.files import check_complete
-from .._types import Ints
-from ._messages import note
-
-LARGE_BYTES = 2 * 2**30
+from .._inputs.cells import as_labels, find_names, obs_column
+from .._types import Bools
+from . import _formats
+from ._barcodes import add_columns
+from ._options import Options
 
 
 @contextmanager
-def opened(
-    path: Path, *, layer: str | None, use_raw: bool, from_disk: bool | None
-) -> Iterator[AnnData]:
-    """The data, read-only. Of its matrices, at most the one to be used is loaded."""
-    is_zarr = path.is_dir() or path.suffix.lower() == ".zip"
-    with ExitStack() as stack:
-        try:
-            root: Any
-            if is_zarr:
-                store = path if path.is_dir() else stack.enter_context(ZipStore(path, mode="r"))
-                root = zarr.open_group(store, mode="r")
-            else:
-                root = stack.enter_context(h5py.File(path, "r"))
-            if "obs" not in root or "var" not in root:
-                raise ValueError("it has no obs and var, so it is no AnnData")
-            if "encoding-type" in root["obs"].attrs:
-                adata = _assembled(root, layer, use_raw, from_disk)
-            else:  # from before anndata 0.7, which only the whole-file readers understand
-                adata = anndata.read_zarr(root) if is_zarr else anndata.read_h5ad(path)
-        # The readers raise many kinds of error for a damaged file, some of them private.
-        except Exception as error:
-            kind = "a zarr store" if is_zarr else "an h5ad file"
-            raise ValueError(f"Cannot read {path} as {kind}: {error}") from error
-        yield adata
-
-
-def _assembled(root: Any, layer: str | None, use_raw: bool, from_disk: bool | None) -> AnnData:
-    """Unlike anndata's backed mode, this leaves layers, embeddings and graphs on disk too."""
-
-    def matrix(stored: Any, *, used: bool) -> Any:
-        dense = isinstance(stored, h5py.Dataset | zarr.Array)
-        arrays = [stored] if dense else [stored["data"], stored["indices"]]
-        large = sum(array.nbytes for array in arrays) > LARGE_BYTES
-        if not used or (large if from_disk is None else from_disk):
-            return stored if dense else sparse_dataset(stored)
-        if dense:
-            return stored[...]
-        check_complete(stored)
-        return read_elem(stored)
-
-    raw = None
-    if "raw/X" in root:
-        raw = {"X": matrix(root["raw/X"], used=use_raw), "var": read_elem(root["raw/var"])}
-    layers = _members(root, "layers")
-    uns = _members(root, "uns")
-    return AnnData(
-        matrix(root["X"], used=layer is None and not use_raw) if "X" in root else None,
-        obs=read_elem(root["obs"]),
-        var=read_elem(root["var"]),
-        uns={key: read_elem(uns[key]) for key in uns if key == "log1p" or key.endswith("_colors")},
-        layers={key: matrix(layers[key], used=key == layer) for key in layers},
-        raw=raw,
+def opened(options: Options, quantities: Sequence[str] = ()) -> Iterator[AnnData]:
+    """The data, read-only. `quantities` are the columns of a barcode table that may be numbers."""
+    wanted = _formats.Wanted(
+        options.layer, options.use_raw, options.from_disk, options.obs_columns()
     )
+    with ExitStack() as files:
+        with warnings.catch_warnings():
+            # Files converted from R give one for each column, and are read correctly all the same.
+            warnings.simplefilter("ignore", OldFormatWarning)
+            adata = _formats.read(options.data, wanted, files)
+        for path in options.labels:
+            add_columns(adata, path, quantities)
+        yield _subset(adata, options) if options.subset else adata
 
 
-def _members(root: Any, name: str) -> dict[str, Any]:
-    """The elements of a stored mapping by their keys, unread. anndata knows where the keys are."""
-    if name not in root:
-        return {}
-    mapping = root[name]
+def _subset(adata: AnnData, options: Options) -> AnnData:
+    """The chosen cells in memory. Slicing the AnnData would load its other layers too."""
+    rows = np.flatnonzero(_chosen(adata, options.subset))
 
-    def read_top(read: Any, elem_name: str, elem: Any, *, iospec: Any) -> Any:
-        return read(elem) if elem_name == mapping.name else elem
+    def taken(matrix: Any) -> Any:
+        return None if matrix is None else matrix[rows, :]
 
-    return read_dispatched(mapping, read_top)
-
-
-def gene_list(path: Path) -> list[str]:
-    """The names in a text file, one a line. They may be quoted, as R and spreadsheets save them."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-        rows = [next(csv.reader([line.strip()])) for line in lines]
-    except UnicodeDecodeError, csv.Error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as that, one gene a line.") from None
-    names = []
-    for number, row in enumerate(rows, 1):
-        cells = [cell for cell in map(str.strip, row) if cell]
-        if not cells or cells[0].startswith("#"):
-            continue
-        if len(cells) > 1:
-            raise ValueError(
-                f"Line {number} of {path} holds {_checks.listing(cells)}. Give one gene a line."
-            )
-        names += cells
-    if not names:
-        raise ValueError(f"{path} names no genes.")
-    return list(dict.fromkeys(names))
+    subset = AnnData(
+        obs=adata.obs.iloc[rows].copy(),
+        var=adata.var,
+        uns=adata.uns,
+        obsm={key: np.asarray(adata.obsm[key])[rows] for key in adata.obsm},
+    )
+    if options.layer is None:
+        subset.X = taken(adata.X)
+        if adata.raw is not None:
+            subset.raw = AnnData(taken(adata.raw.X), var=adata.raw.var)
+    elif options.layer in adata.layers:
+        subset.layers[options.layer] = taken(adata.layers[options.layer])
+    else:  # the library names the layers that there are
+        return adata
+    for name, column in subset.obs.select_dtypes("category").items():
+        used = np.isin(column.cat.categories, column.unique())
+        subset.obs[name] = column.cat.remove_unused_categories()
+        if len(colours := subset.uns.get(f"{name}_colors", [])) == len(used):
+            subset.uns[f"{name}_colors"] = np.asarray(colours)[used]
+    return subset
 
 
-def listed_genes(path: Path, names: pd.Index, symbols: pd.Index, *, skip_unknown: bool) -> Ints:
-    """The positions of a file's genes, each given by its name or else by its symbol."""
-    wanted = pd.Index(gene_list(path))
-    known = wanted.isin(names) | wanted.isin(symbols)
-    if not known.all():
-        if not (skip_unknown and known.any()):
-            error = _checks.unknown(wanted[~known][0], symbols.unique(), "gene")
-            advice = "--skip-unknown-genes skips them" if known.any() else "a list has one a line"
-            raise ValueError(
-                f"{path}: {error} Unknown genes: {(~known).sum():,} of {len(known):,}; {advice}."
-            )
-        note(f"{path}: skipping genes that the data lack: {_checks.listing(wanted[~known])}.")
-    by_name = pd.DataFrame(index=names)
-    by_symbol = pd.DataFrame(index=symbols)
-    places = [find_genes(gene, by_name if gene in names else by_symbol) for gene in wanted[known]]
-    return pd.unique(np.concatenate(places))
+def _chosen(adata: AnnData, conditions: Sequence[tuple[str, str]]) -> Bools:
+    """The cells that have one of the given values in each of the given columns."""
+    chosen = np.ones(adata.n_obs, bool)
+    for column in dict(conditions):
+        labels = as_labels(obs_column(adata, column))
+        values = [value for name, value in conditions if name == column]
+        chosen &= np.isin(labels.codes, find_names(values, labels.names, f"{column} value"))
+    if not chosen.any():
+        raise ValueError("No cell meets every --subset.")
+    return chosen

@@ -21,6 +21,12 @@ def _escaped(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+def unescaped(value: Any) -> Any:
+    """So that a command reads back the names in another's CSV file."""
+    escaped = isinstance(value, str) and value.startswith("'") and _FORMULA.match(value[1:])
+    return value[1:] if escaped else value
+
+
 def csv(table: pd.DataFrame, path: Path) -> None:
     # By position, since a group may be named like another column.
     safe = table.set_axis(range(table.shape[1]), axis=1)
@@ -52,5 +58,5 @@ def workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> None:
                     elif not pd.isna(value) and value != "":
                         sheet.write_string(row, column, str(value), text)
                         width = max(width, len(str(value)))
-                sheet.set_column(column, column, min(max(width, 9) + 2, 60))
+                sheet.set_column(column, column, min(max(width, 9) + 2, 120))
     path.write_bytes(content.getvalue())

@@ -55,9 +55,15 @@ class Heading(NamedTuple):
     reason: str = ""  # why it has no genes
 
 
+class TooLargeError(ValueError):
+    """There is more to draw than a figure can hold."""
+
+
 def check_count(n: int, what: str = "panels") -> None:
     if n > MAX_PANELS:
-        raise ValueError(f"There are {n:,} {what}; the limit is {MAX_PANELS}. Draw fewer groups.")
+        raise TooLargeError(
+            f"There are {n:,} {what}; the limit is {MAX_PANELS}. Draw fewer groups."
+        )
 
 
 def one_line(name: Any) -> str:

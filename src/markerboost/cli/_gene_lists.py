@@ -1,0 +1,77 @@
+"""Lists of genes in text files."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .. import _checks
+from .._inputs.expression import gene_table
+from .._inputs.genes import find_genes, gene_names, take_mask
+from .._types import Ints
+from ._messages import note
+from ._options import FitOptions
+
+
+def chosen_genes(adata: AnnData, options: FitOptions) -> tuple[list[str], pd.Series]:
+    """The genes that must be in the result, and the mask of those that may."""
+    var = gene_table(adata, options.layer, options.use_raw)
+    symbols = gene_names(var, options.gene_symbols)
+
+    def listed(path: Path | None) -> Ints:
+        if path is None:
+            return np.empty(0, int)
+        return _listed_genes(path, var.index, symbols, skip_unknown=options.skip_unknown_genes)
+
+    include = listed(options.include)
+    exclude = listed(options.exclude)
+    if len(both := symbols[np.intersect1d(include, exclude)]):
+        raise ValueError(f"{both[0]!r} is both in --include and in --exclude.")
+    allowed = take_mask(adata, options.mask_var, var)
+    if options.candidates is not None:
+        allowed &= np.isin(np.arange(len(var)), listed(options.candidates))
+    allowed[include] = True
+    allowed[exclude] = False
+    return var.index[include].tolist(), pd.Series(allowed, var.index)
+
+
+def gene_list(path: Path) -> list[str]:
+    """The names in a text file, one a line. They may be quoted, as R and spreadsheets save them."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        rows = [next(csv.reader([line.strip()])) for line in lines]
+    except UnicodeDecodeError, csv.Error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as that, one gene a line.") from None
+    names = []
+    for number, row in enumerate(rows, 1):
+        cells = [cell for cell in map(str.strip, row) if cell]
+        if not cells or cells[0].startswith("#"):
+            continue
+        if len(cells) > 1:
+            raise ValueError(
+                f"Line {number} of {path} holds {_checks.listing(cells)}. Give one gene a line."
+            )
+        names += cells
+    if not names:
+        raise ValueError(f"{path} names no genes.")
+    return list(dict.fromkeys(names))
+
+
+def _listed_genes(path: Path, names: pd.Index, symbols: pd.Index, *, skip_unknown: bool) -> Ints:
+    """The positions of a file's genes, each given by its name or else by its symbol."""
+    wanted = pd.Index(gene_list(path))
+    known = wanted.isin(names) | wanted.isin(symbols)
+    if not known.all():
+        if not (skip_unknown and known.any()):
+            error = _checks.unknown(wanted[~known][0], symbols.unique(), "gene")
+            advice = "--skip-unknown-genes skips them" if known.any() else "a list has one a line"
+            raise ValueError(
+                f"{path}: {error} Unknown genes: {(~known).sum():,} of {len(known):,}; {advice}."
+            )
+        note(f"{path}: skipping genes that the data lack: {_checks.listing(wanted[~known])}.")
+    by_name = pd.DataFrame(index=names)
+    by_symbol = pd.DataFrame(index=symbols)
+    places = [find_genes(gene, by_name if gene in names else by_symbol) for gene in wanted[known]]
+    return pd.unique(np.concatenate(places))

@@ -1,0 +1,153 @@
+import base64
+from html.parser import HTMLParser
+from pathlib import Path
+
+import anndata
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import markerboost as mb
+
+ATTACK = '<script>alert(1)</script><img src="http://x/">{{ 7 * 7 }}<!--/markerboost-->'
+
+
+class Page(HTMLParser):
+    """The text, the tags and the table rows of a report."""
+
+    def __init__(self, path="report.html"):
+        super().__init__()
+        self.tags = []
+        self.rows = []
+        self.pieces = []
+        self.feed(Path(path).read_text(encoding="utf-8"))
+        self.text = " ".join("".join(self.pieces).split())
+        self.images = [attributes["src"] for tag, attributes in self.tags if tag == "img"]
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+        if tag == "tr":
+            self.rows.append([])
+        elif tag in ("td", "th"):
+            self.start = len(self.pieces)
+
+    def handle_endtag(self, tag):
+        if tag in ("td", "th"):
+            self.rows[-1].append(" ".join("".join(self.pieces[self.start :]).split()))
+
+    def handle_data(self, data):
+        self.pieces.append(data)
+
+    def row(self, first):
+        return next(row for row in self.rows if row[0] == first)
+
+
+@pytest.fixture(autouse=True)
+def _folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def report(adata, **options):
+    mb.report(adata, "report.html", **{"figures": False, **options})
+    return Page()
+
+
+def test_all_results_in_one_file_that_needs_no_network(counts):
+    counts.obsm["X_umap"] = np.random.default_rng(0).normal(size=(900, 2))
+    mb.tl.panel(counts, "cell_type", n_genes=5)
+    mb.tl.allboost(counts, "cell_type", covariates="donor")
+    mb.tl.stability(counts, n_subsamples=4)
+    mb.tl.evaluate(counts, n_folds=2)
+    mb.tl.annotate(counts, mb.get.model(counts))
+    counts.write_h5ad("a.h5ad")
+    mine = plt.figure()
+    page = report(anndata.read_h5ad("a.h5ad"), figures=True)
+    assert plt.get_fignums() == [mine.number]
+
+    assert len(page.images) >= 6
+    assert "A figure is missing" not in page.text
+    for image in page.images:
+        assert base64.b64decode(image.removeprefix("data:image/png;base64,"))[1:4] == b"PNG"
+    assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
+    assert all(tag["href"].startswith("#") for _, tag in page.tags if "href" in tag)
+    order = ["Markers of cell_type", "A panel of 5 genes", "Labels from a model", "Settings"]
+    assert " ".join(order) in page.text
+
+    best = mb.get.markers_df(counts).iloc[0]
+    summary = mb.get.summary_df(counts).iloc[0]
+    _, n_cells, genes, _, why = page.row("type_0")
+    assert int(n_cells) == summary["n_cells"]
+    assert genes.startswith(best["names"])
+    assert f"{summary['recall']:.0%} of its cells are recognised" in why
+    shares = [f"{best[column]:.0%}" for column in ("pct_nz_group", "pct_nz_reference")]
+    assert page.row(best["names"])[1:3] == shares
+    assert "pct_nz" not in page.text
+    assert page.row("stability: n_subsamples")[1] == "4"
+    for words in (f"markerboost {mb.__version__}", "adjusted for donor", "on 4 half-samples"):
+        assert words in page.text.rpartition("To paste into a paper")[2]
+
+
+def test_trust_follows_the_checks(adata):
+    """Two halves of one type share its markers, and cannot be told apart."""
+    labels = adata.obs["cell_type"].astype(str)
+    largest, second = labels.value_counts().index[:2]
+    labels[(labels == second) & (np.arange(900) % 2 == 0)] = "half"
+    adata.obs["cell_type"] = labels.astype("category").cat.add_categories("unused")
+    mb.tl.allboost(adata, "cell_type")
+    assert report(adata).row(largest)[3] == "Not checked"
+    mb.tl.evaluate(adata)
+    page = report(adata)
+    assert page.row(largest)[3] == "Strong"
+    assert page.row("half")[3] == "Weak"
+    assert f"Confused with {second}" in page.row("half")[4]
+    assert page.row("unused")[3:] == ["No markers", "No cells."]
+
+
+def test_users_text_stays_text(adata):
+    adata.obs[ATTACK] = adata.obs["cell_type"].cat.rename_categories({"type_0": ATTACK + "γδ"})
+    adata.var["symbol"] = ATTACK + adata.var_names
+    mb.tl.allboost(adata, ATTACK)
+    mb.tl.panel(adata, ATTACK, n_genes=3)
+    mb.tl.annotate(adata, mb.get.model(adata))
+    page = report(adata, gene_symbols="symbol", title=ATTACK)
+    assert not {"script", "img"} & {tag for tag, _ in page.tags}
+    assert page.row(ATTACK + "γδ")[2].startswith(ATTACK + "gene_")
+
+
+def test_other_kinds_of_fit(adata):
+    adata.obs["score"] = adata.X[:, :40].toarray().sum(axis=1)
+    mb.tl.programs(adata, "score")
+    mb.tl.gblinear(adata, "cell_type", groups="type_0", reference=["type_1", "type_2"], n_genes=2)
+    page = report(adata)
+    assert "in 1 group, each compared with type_1 and type_2" in page.text
+    assert "L1 penalty" in page.text
+    assert page.row("score")[2].startswith("gene_")
+    assert "score" not in [row[0] for row in report(adata, keys="markerboost").rows]
+
+
+def test_what_has_gone_stale_is_said(adata, caplog):
+    mb.tl.allboost(adata, "cell_type")
+    mb.tl.allboost(adata, "lineage", key_added="coarse")
+    adata.obs["lineage"] = np.roll(adata.obs["lineage"], 1)
+    adata.X = adata.X * 2
+    page = report(adata, figures=True)
+    assert "'coarse' is stale" in page.text
+    assert "A figure is missing here. The result 'markerboost' is stale" in page.text
+    assert page.row("type_0")[2].startswith("gene_")
+    assert caplog.text.count("The report lacks") == 2
+
+
+def test_a_mistake_leaves_the_earlier_report(adata):
+    Path("report.html").write_text("earlier")
+    with pytest.raises(ValueError, match="holds no markerboost result"):
+        report(adata)
+    mb.tl.allboost(adata, "cell_type")
+    with pytest.raises(KeyError, match="Did you mean 'markerboost'"):
+        report(adata, keys="Markerboost")
+    with pytest.raises(KeyError, match="column 'symbol'"):
+        report(adata, gene_symbols="symbol")
+    with pytest.raises(ValueError, match="a folder that exists"):
+        mb.report(adata, "absent/report.html")
+    with pytest.raises(ValueError, match=r"must end in \.html"):
+        mb.report(adata, "data.h5ad")
+    assert [path.read_text() for path in Path().iterdir()] == ["earlier"]

@@ -77,7 +77,7 @@ def test_scanpys_plots(adata, suffix, options):
 
 def test_raw_scaled_and_masked_genes(pbmc):
     del pbmc.uns["rank_genes_groups"]
-    mb.tl.allboost(pbmc, "bulk_labels")
+    mb.tl.allboost(pbmc, "bulk_labels", use_raw=False)
     mb.tl.to_rank_genes_groups(pbmc)
     assert ranking(pbmc)["logfoldchanges"].isna().all()
     few = pbmc[:, :50].copy()

@@ -81,8 +81,8 @@ def test_a_mask_follows_its_genes(adata):
     order = np.arange(400)
     order[idle] = idle[::-1]
     moved = adata[:, order].copy()
-    request = mb._results.stored_request(moved, mb._results.read(moved, "markerboost"), 1)
-    assert request.expression.var.index[~request.allowed].tolist() == ["gene_0"]
+    inputs = mb._results.stored_inputs(moved, mb._results.read(moved, "markerboost"), 1)
+    assert inputs.gene_names[~inputs.dataset.allowed].tolist() == ["gene_0"]
     del moved.uns["markerboost"]["params"]["mask_names"]
     with pytest.raises(ValueError, match="its mask"):
         mb.get.model(moved[:, GENES])

@@ -1,14 +1,19 @@
 """The scale of the values, covariates that are whole numbers, and unusual names and types."""
 
 import anndata as ad
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from anndata.acc import A
 from helpers import assert_same_markers, fitted
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from scipy.stats import zscore
 
 import markerboost as mb
+from markerboost._inputs.expression import take_expression
 
 
 def to_sum(x, total):
@@ -101,27 +106,156 @@ def test_impossible_bases(adata, base):
         fitted(adata)
 
 
+@pytest.mark.parametrize("base", [2, 10])
+@pytest.mark.parametrize("note", [None, {"base": None}, {"base": 2}, {"base": 10}])
+@pytest.mark.parametrize("layer", [None, "logs"])
+@pytest.mark.parametrize("corrected", [False, True])
+def test_any_base_gives_the_same_fold_changes(counts, base, note, layer, corrected):
+    x = counts.X.toarray().astype(float)
+    counts.X = counts.layers["logs"] = logged(x * noise(x) if corrected else x)
+    expected = fitted(counts, layer=layer)
+    counts.X = counts.layers["logs"] = (counts.X / np.log(base)).astype(np.float32)
+    counts.uns["log1p"] = note
+    found = fitted(counts, layer=layer)
+    assert found["names"].tolist() == expected["names"].tolist()
+    assert_allclose(found["logfoldchanges"], expected["logfoldchanges"], atol=1e-4)
+
+
+def test_a_layer_takes_no_base_from_the_note_on_x(counts):
+    x = counts.X.toarray().astype(float)
+    counts.layers["untraceable"] = logged(x * noise(x)) * (np.arange(400) % 3 > 0)
+    expected = fitted(counts, layer="untraceable")
+    counts.uns["log1p"] = {"base": 2}
+    assert_same_markers(fitted(counts, layer="untraceable"), expected)
+
+
+@pytest.mark.parametrize("n_logged", [5, 100, 450, 800, 895])
+@pytest.mark.parametrize("order", ["first", "last", "shuffled"])
+def test_counts_joined_with_logs_are_refused(counts, n_logged, order):
+    x = counts.X.toarray().astype(float)
+    ranks = {"first": np.arange(900), "last": np.arange(900)[::-1]}
+    rows = ranks.get(order, np.random.default_rng(0).permutation(900)) < n_logged
+    x[rows] = logged(x[rows])
+    with pytest.raises(ValueError, match=r"mixture: .* natural logarithms, and others counts"):
+        params(counts, x)
+    assert not params(counts, x, normalize=False)["normalize"]
+
+
+TWICE = {"plain": lambda x: np.log1p(logged(x)), "normalised": lambda x: logged(logged(x))}
+
+
+@pytest.mark.parametrize("name", TWICE)
+def test_logarithms_of_logarithms_are_refused(counts, name):
+    with pytest.raises(ValueError, match=r"logarithms of logarithms.*normalize=False"):
+        params(counts, TWICE[name](counts.X.toarray()))
+
+
+@pytest.mark.parametrize("name", [*UNLOGGED, *OTHERS])
+def test_the_order_of_the_cells_does_not_change_the_scale(counts, name):
+    x = (UNLOGGED | OTHERS)[name](counts.X.toarray())
+    order = np.random.default_rng(1).permutation(900)
+    found, expected = params(counts[order], x[order]), params(counts, x)
+    assert (found["scale"], found["normalize"]) == (expected["scale"], expected["normalize"])
+
+
+class TestAfterScanpysTutorial:
+    @pytest.fixture
+    def scaled(self, adata):
+        adata.raw = adata
+        scaled = adata[:, ::2].copy()
+        scaled.X = scaled.X.toarray()
+        sc.pp.scale(scaled, max_value=10)
+        return scaled
+
+    @pytest.mark.parametrize("tool", [mb.tl.allboost, mb.tl.gblinear])
+    def test_raw_is_fitted(self, adata, scaled, tool, caplog):
+        tool(scaled, "cell_type")
+        assert "using adata.raw" in caplog.text
+        tool(adata, "cell_type")
+        assert_same_markers(mb.get.markers_df(scaled), mb.get.markers_df(adata))
+        mb.tl.stability(scaled, n_subsamples=2)
+        mb.pl.dotplot(scaled, show=False)
+
+    def test_x_can_be_asked_for(self, scaled):
+        assert fitted(scaled, use_raw=False)["logfoldchanges"].isna().all()
+        mb.tl.allboost(scaled, "cell_type", use_raw=False)
+        assert mb.get.stability_df(mb.tl.stability(scaled, n_subsamples=2, copy=True)).size
+
+    def test_raw_with_its_names_in_a_column(self, adata, scaled):
+        var = pd.DataFrame({"_index": adata.var_names}, pd.RangeIndex(400).astype(str))
+        scaled.raw = ad.AnnData(adata.X, var=var)
+        for data in (adata, scaled):
+            mb.tl.allboost(data, "cell_type")
+        assert mb.get.markers_df(scaled)["_index"].tolist() == fitted(adata)["names"].tolist()
+        assert_allclose(scaled.varm["markerboost"], adata.varm["markerboost"][::2])
+
+
+@pytest.mark.parametrize("column", ["feature_name", "gene_symbols", "Symbol"])
+@pytest.mark.parametrize("pattern", ["{}", "ENSG{:011d}", "ENSMUSG{:011d}.3"])
+def test_symbols_are_shown_beside_ids(adata, column, pattern):
+    expected = fitted(adata, mandatory_genes=["gene_7"])
+    adata.var[column] = pd.Categorical(adata.var_names)
+    adata.var_names = list(map(pattern.format, range(400)))
+    mb.tl.allboost(adata, "cell_type", mandatory_genes=["gene_7"])
+    table = mb.get.markers_df(adata)
+    assert table[column].tolist() == expected["names"].tolist()
+    assert table["names"].isin(adata.var_names).all()
+    assert mb.get.marker_dict(adata)["type_0"][0] in adata.var_names
+    assert len(mb.get.markers_df(adata[:, :20])) == len(table)
+    mb.pl.coefficients(adata, groups="type_0", show=False)
+    assert table[column][0] in [text.get_text() for text in plt.gcf().findobj(Text)]
+
+
+def test_accessors_stand_for_names(adata):
+    adata.layers["logs"] = adata.X
+    adata.var["keep"] = np.arange(400) % 2 == 0
+    adata.var["id"] = adata.var_names.str.upper()
+    adata.obsm["pc"] = adata.X[:, :2].toarray()
+    by_name = fitted(adata, layer="logs", mask_var="keep", covariates="donor")
+    options = {"layer": A.layers["logs"], "mask_var": A.var["keep"], "covariates": A.obs["donor"]}
+    mb.tl.allboost(adata, A.obs["cell_type"], **options)
+    assert_same_markers(mb.get.markers_df(adata), by_name)
+    mb.tl.stability(adata, sample_key=A.obs["donor"], n_subsamples=2)
+    stored = adata.uns["markerboost"]
+    assert [stored["params"]["groupby"], stored["params"]["layer"]] == ["cell_type", "logs"]
+    assert stored["stability_params"]["sample_key"] == "donor"
+    assert mb.get.marker_dict(adata, gene_symbols=A.var["id"])["type_0"][0].startswith("GENE")
+    mb.pl.dotplot(adata, gene_symbols=A.var["id"], show=False)
+    mb.tl.programs(adata, [A.obsm["pc"][:, 1]], layer=A.X)
+    assert mb.get.summary_df(adata, key="markerboost_programs")["group"].tolist() == ["pc_1"]
+    with pytest.raises(ValueError, match=r"column of adata\.obs"):
+        mb.tl.allboost(adata, A.var["keep"])
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_threads_follow_scanpys_setting(adata, n_jobs, monkeypatch):
+    monkeypatch.setattr(sc.settings, "n_jobs", n_jobs)
+    assert take_expression(adata, None, False, "auto", None).matrix.n_jobs == n_jobs
+    assert take_expression(adata, None, False, "auto", 2).matrix.n_jobs == 2
+
+
 @pytest.mark.parametrize(
-    ("name", "values", "linear"),
-    [
-        ("batch", [0, 1, 2], False),
-        ("patient", [101, 107, 1015, 1488], False),
-        ("sample", range(1, 301), False),
-        ("stage", [2, 4, 8], False),
-        ("age_group", [1, 2, 3], False),
-        ("age", [23, 35, 61, 70], True),
-        ("Donor_Age", [23, 35, 61, 70], True),
-        ("n_genes_by_counts", range(1, 30), True),
-        ("nFeature_RNA", range(10, 30), True),
-        ("depth", range(500, 800), True),
-    ],
+    ("values", "linear"),
+    [([0, 1, 2], False), (range(1, 301), False), ([3, 8], False), (range(500, 800), True)],
 )
+@pytest.mark.parametrize("name", ["age", "batch"])
 @pytest.mark.parametrize("dtype", [float, "Int64", object])
 def test_covariates_of_whole_numbers(adata, name, values, linear, dtype):
     column = pd.Series(np.resize(values, 900), adata.obs_names)
     adata.obs[name] = column.astype(dtype)
     adata.obs["plain"] = column + 0.5 if linear else column.astype("category")
     assert_same_markers(fitted(adata, covariates=name), fitted(adata, covariates="plain"))
+
+
+@pytest.mark.parametrize("values", [[101, 107, 1015, 1488], [23, 35, 61, 70], range(10, 30)])
+@pytest.mark.parametrize("name", ["age", "batch"])
+def test_numbers_that_could_be_codes_must_be_declared(adata, name, values):
+    adata.obs[name] = np.resize(values, 900)
+    with pytest.raises(ValueError, match=r"codes or a quantity.*category.*zscore"):
+        fitted(adata, covariates=name)
+    adata.obs[name] = zscore(adata.obs[name])
+    mb.tl.allboost(adata, "cell_type", covariates=name)
+    assert list(adata.uns["markerboost"]["params"]["linear_covariates"]) == [name]
 
 
 def test_a_stored_fit_keeps_its_reading_of_a_covariate(adata):

@@ -1,6 +1,5 @@
 """Columns of `obs` as covariates: factors or linear terms."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +16,6 @@ from .cells import as_numbers, is_measurement, is_numeric, obs_column
 MAX_COVARIATE_LEVELS = 2000
 # Whole numbers with more distinct values than these are measurements, not codes.
 _MOST_COVARIATE_CODES = 200
-# The usual names of quantities that come as whole numbers: age, n_genes, nCount_RNA, total_counts.
-_QUANTITY = re.compile(
-    r"(.*[_. ])?(age|counts|umis)([_. ](in_)?(years?|months?|weeks?|days?|mt|ribo|hb))?"
-    r"|n(um)?[_. ]?(genes?|counts?|features?|umis?|reads)([_. ].*)?",
-    re.IGNORECASE,
-)
 
 
 class CovariateTable(NamedTuple):
@@ -66,13 +59,6 @@ def take_covariates(
             table.numeric[name] = as_numbers(column)
         else:
             table.factors[name] = column.factorize()[0].astype(np.int64)
-            if linear is None and is_numeric(column) and table.factors[name].max() > 1:
-                _checks.logger.warning(
-                    "The covariate %r holds whole numbers that look like codes: taking them as "
-                    "levels. For a linear term, standardise it; to keep levels quietly, make it "
-                    "categorical.",
-                    name,
-                )
     levels = {name: int(codes.max()) + 1 for name, codes in table.factors.items()}
     if sum(levels.values()) > MAX_COVARIATE_LEVELS:
         raise ValueError(
@@ -83,16 +69,25 @@ def take_covariates(
 
 
 def _is_linear(column: pd.Series) -> bool:
-    """Whether a covariate is a quantity. If in doubt it is not: levels can do what a line can."""
+    """Whether a covariate is a quantity, going by its values alone."""
     if not is_numeric(column):
         return False
-    if _QUANTITY.fullmatch(str(column.name)):
-        return True
     levels = np.unique(as_numbers(column.dropna()))
-    numbered = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
-    if numbered and 2 * len(levels) <= len(column):
+    # Levels can do all that a line can, so numbers that count up are safe to take as codes.
+    counts_up = len(levels) and levels[0] in (0, 1) and (np.diff(levels) == 1).all()
+    if counts_up and 2 * len(levels) <= len(column):
         return False
-    return has_many_values(column)
+    if has_many_values(column):
+        return True
+    if len(levels) <= 2:  # a line through two points is the same model
+        return False
+    source = f"adata.obs[{column.name!r}]"
+    raise ValueError(
+        f"The covariate {column.name!r} holds {len(levels)} distinct whole numbers, which could be "
+        f"codes or a quantity. For codes, make it categorical: {source} = "
+        f'{source}.astype("category"). For a quantity, standardise it: {source} = '
+        f"scipy.stats.zscore({source})."
+    )
 
 
 def has_many_values(column: pd.Series) -> bool:

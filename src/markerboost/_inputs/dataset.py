@@ -26,7 +26,7 @@ class DataOptions:
     """Which values are fitted, and which genes may or must be chosen."""
 
     layer: Any = None
-    use_raw: bool = False
+    use_raw: bool | None = False
     normalize: bool | Literal["auto"] = "auto"
     mask_var: Any = None
     covariates: Any = None
@@ -112,6 +112,7 @@ def take_inputs(
         values=np.empty((adata.n_obs, 0)) if contrasts.values is None else contrasts.values,
         allowed=allowed,
         scale=expression.scale,
+        unnormalised=expression.unnormalised,
     )
     wanted = set(names if fit_all else contrasts.reported)
     fitted = [
@@ -129,7 +130,7 @@ def take_inputs(
     columns = [*covariates.factors.values(), *covariates.numeric.values()]
     params = contrasts.params | {
         "layer": options.layer,
-        "use_raw": bool(options.use_raw),
+        "use_raw": expression.use_raw,
         "normalize": expression.normalized,
         "normalize_auto": options.normalize == "auto",
         "scale": expression.scale,

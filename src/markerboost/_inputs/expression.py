@@ -1,5 +1,6 @@
 """The matrix of an AnnData that is to be fitted, and the scale that its values are on."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -15,7 +16,7 @@ from .._matrix.sources.files import unreadable
 from .._types import Floats, Ints
 from .accessors import layer_name
 from .matrix import open_matrix, survey
-from .values import kind_of
+from .values import Verdict, judge, judge_cells, sample_cells
 from .views import element
 
 TARGET_SUM = 1e4
@@ -24,39 +25,90 @@ TARGET_SUM = 1e4
 class Expression(NamedTuple):
     matrix: Matrix
     var: pd.DataFrame
+    use_raw: bool
     normalized: bool  # on the fly
     scale: str  # of the fitted values: "log", "linear", or "signed" if some are negative
-    log_base: float
-    totals: Floats | None  # of the rows, if they are at hand
+    totals: Floats | None = None  # of the rows, if they are at hand
+    unnormalised: bool = False  # whether the values are logarithms of whole counts
+
+    @property
+    def log_base(self) -> float:
+        return self.matrix.log_base or np.e
 
 
 def take_expression(
     adata: AnnData,
     layer: str | None,
-    use_raw: bool,
+    use_raw: bool | None,
     normalize: bool | str,
     n_jobs: int | None,
     known_scale: str | None = None,
 ) -> Expression:
     """`known_scale`, from an earlier fit to these values as they are, spares a pass over a file."""
     _checks.one_of("normalize", normalize, ["auto", True, False])
-    layer = layer_name(layer)
-    var = gene_table(adata, layer, _checks.flag("use_raw", use_raw))
-    data, name = _locate(adata, layer, use_raw)
-    matrix = open_matrix(data, name, _checks.n_jobs(n_jobs), adata.file.filename)
-    matrix = replace(matrix, shuffle=cache(partial(_by_hash, adata.obs_names)))
+    layer, n_jobs = layer_name(layer), _threads(n_jobs)
+    if use_raw is None:
+        use_raw = layer is None and normalize is not True and _only_raw_is_unscaled(adata, n_jobs)
+    use_raw = _checks.flag("use_raw", use_raw)
+    var = gene_table(adata, layer, use_raw)
+    matrix, name = _open(adata, layer, use_raw, n_jobs)
+    totals = None
     if known_scale and matrix.source.values is None:
-        return Expression(matrix, var, False, known_scale, _log_base(adata), None)
-    checked = survey(matrix, name, (adata.obs_names, var.index))
-    kind, totals = kind_of(checked, known_scale), checked.totals
+        verdict = Verdict(known_scale)
+        if known_scale == "log":
+            verdict = judge_cells(sample_cells(matrix), is_large=False)._replace(kind="log")
+    else:
+        checked = survey(matrix, name, (adata.obs_names, var.index))
+        verdict, totals = judge(checked), checked.totals
+        if known_scale and not checked.whole and verdict.kind != "signed":
+            is_linear = known_scale == "linear" or verdict.kind == "linear"
+            verdict = verdict._replace(kind="linear" if is_linear else "log")
+    if verdict.fault and normalize == "auto" and not known_scale:
+        raise ValueError(
+            f"{name} holds {verdict.fault}. Pass counts, or values that were all log-normalised "
+            "once, with layer= or use_raw=True. To use it as it is, pass normalize=False."
+        )
 
-    if kind == "counts" if normalize == "auto" else normalize:
-        if kind == "signed":
+    if verdict.kind == "counts" if normalize == "auto" else normalize:
+        if verdict.kind == "signed":
             raise ValueError(f"normalize=True needs counts, but {name} has negative values.")
         totals = matrix.row_summaries()[:, 0] if totals is None else totals
-        return Expression(matrix.log_normalised(TARGET_SUM, totals), var, True, "log", np.e, None)
-    scale = "linear" if kind == "counts" else kind
-    return Expression(matrix, var, False, scale, _log_base(adata), totals)
+        return Expression(matrix.log_normalised(TARGET_SUM, totals), var, use_raw, True, "log")
+    # scanpy's note is about `X`, of which `.raw` is as a rule a copy. The values know better.
+    noted = _noted_base(adata) if layer is None else np.e
+    if verdict.kind == "log":
+        matrix = replace(matrix, log_base=verdict.log_base or noted)
+    scale = "linear" if verdict.kind == "counts" else verdict.kind
+    return Expression(matrix, var, use_raw, False, scale, totals, verdict.unnormalised)
+
+
+def _threads(n_jobs: int | None) -> int:
+    """By default as many as scanpy is set to use. If it is not loaded, nobody has set that."""
+    if n_jobs is None and "scanpy" in sys.modules:
+        n_jobs = sys.modules["scanpy"].settings.n_jobs
+    return _checks.n_jobs(n_jobs)
+
+
+def _open(adata: AnnData, layer: str | None, use_raw: bool, n_jobs: int) -> tuple[Matrix, str]:
+    data, name = _locate(adata, layer, use_raw)
+    matrix = open_matrix(data, name, n_jobs, adata.file.filename)
+    return replace(matrix, shuffle=cache(partial(_by_hash, adata.obs_names))), name
+
+
+def _only_raw_is_unscaled(adata: AnnData, n_jobs: int) -> bool:
+    """As after scanpy's tutorial: z-scores of some genes in `X`, log values of all in `.raw`."""
+
+    def is_signed(use_raw: bool) -> bool:
+        return bool((sample_cells(_open(adata, None, use_raw, n_jobs)[0]).data < 0).any())
+
+    if adata.raw is None or not is_signed(False) or is_signed(True):
+        return False
+    _checks.logger.warning(
+        "adata.X has negative values, as z-scores do: using adata.raw, with its %s genes. To use "
+        "adata.X, pass use_raw=False.",
+        f"{adata.raw.n_vars:,}",
+    )
+    return True
 
 
 def _by_hash(names: pd.Index) -> Ints:
@@ -66,7 +118,7 @@ def _by_hash(names: pd.Index) -> Ints:
     return (np.sort(hashes & ~low | np.arange(len(names), dtype=np.uint64)) & low).astype(np.int64)
 
 
-def _log_base(adata: AnnData) -> float:
+def _noted_base(adata: AnnData) -> float:
     """What scanpy noted. Files and other languages have several ways to say that it noted none."""
     note = adata.uns.get("log1p")
     given = np.ravel(note.get("base", []) if isinstance(note, Mapping) else []).tolist()

@@ -1,5 +1,6 @@
 """Genes by name and by mask. Everything behind this module works by position."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,23 +14,47 @@ from .accessors import column_name
 from .cells import find_names
 from .expression import as_text, frame
 
+_SYMBOL_COLUMN = re.compile(
+    r"(feature|gene|hgnc|mgi)[_. ]?(name|symbol)s?|symbols?|_index|features"
+)
+_ID = re.compile(r"\d+|[A-Z]*ENS[A-Z]*\d+(\.\d+)?|FBgn\d+|WBGene\d+|AT[1-5CM]G\d+")
+
+
+def symbol_column(var: pd.DataFrame) -> str | None:
+    """The column with the genes' symbols, if their names are mere numbers or IDs."""
+
+    def are_ids(names: Any) -> bool:
+        sample = names[:: len(names) // 50 + 1]
+        return 2 * sum(bool(_ID.fullmatch(str(name))) for name in sample) > len(sample)
+
+    columns = [c for c in var.columns if _SYMBOL_COLUMN.fullmatch(str(c).lower())]
+    if not columns or not are_ids(var.index):
+        return None
+    texts = [c for c in columns if var[c].dtype.kind not in "biuf"]
+    # Most genes of some annotations have no symbol, and stand under their ID there too.
+    return min(texts, key=lambda column: are_ids(var[column].to_numpy()), default=None)
+
 
 def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
-    """The positions of one or several genes, each once."""
+    """The positions of one or several genes, each once. Beside IDs, symbols serve as names."""
     positions = []
     for name in dict.fromkeys(_checks.as_list(wanted)):
         if not isinstance(name, str):
             raise TypeError(f"Genes are given by name, not as {name!r}.")
-        if name not in var.index:
-            raise _checks.unknown(name, var.index, "gene")
-        found = np.sort(var.index.get_indexer_for([name]))
+        names = var.index if name in var.index else gene_names(var, symbol_column(var))
+        if name not in names:
+            raise _checks.unknown(name, var.index.union(names, sort=False), "gene")
+        found = np.sort(names.get_indexer_for([name]))
         if len(found) > 1:
+            remedy = "Call adata.var_names_make_unique() first."
+            if names is not var.index:
+                remedy = f"Name one of {_checks.listing(var.index[found])}."
             raise ValueError(
                 f"The name {name!r} is ambiguous: it could mean the genes at positions "
-                f"{' and '.join(map(str, found))}. Call adata.var_names_make_unique() first."
+                f"{' and '.join(map(str, found))}. {remedy}"
             )
         positions.append(found[0])
-    return np.array(positions, np.int64)
+    return np.array(list(dict.fromkeys(positions)), np.int64)
 
 
 def gene_names(var: pd.DataFrame, column: str | None) -> pd.Index:
@@ -63,6 +88,16 @@ def match_genes(names: pd.Index, among: pd.Index) -> Ints:
     return numbered(among).get_indexer(numbered(names))
 
 
+def match_in(names: pd.Index, var: pd.DataFrame) -> Ints:
+    """The same among the genes of `var`. A `.raw` from Seurat has their names in a column."""
+    places = match_genes(names, var.index)
+    if (places < 0).all() and (column := symbol_column(var)):
+        symbols = gene_names(var, column)
+        firsts = np.flatnonzero(~symbols.duplicated())
+        return np.append(firsts, -1)[symbols[firsts].get_indexer(names)]
+    return places
+
+
 def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
     """Which genes of `var` may be chosen. A mask over `adata.var` also serves for `.raw`."""
     if mask_var is None:
@@ -87,7 +122,7 @@ def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:
     else:
         raise ValueError(f"mask_var has {len(mask):,} entries for {len(var):,} genes.")
     allowed = np.zeros(len(var) + 1, bool)
-    allowed[match_genes(names, var.index)[mask.astype(bool)]] = True
+    allowed[match_in(names, var)[mask.astype(bool)]] = True
     if not allowed[:-1].any():
         raise ValueError("mask_var excludes every gene.")
     return allowed[:-1]

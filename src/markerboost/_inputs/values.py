@@ -1,130 +1,177 @@
-"""What the values of a matrix are: counts, logarithms, or something else."""
+"""What the values of a matrix are, judged from cells all over it.
 
-from typing import Any
+Counts leave a trace that survives scaling a cell and dropping genes: its values are whole
+multiples of its least one. Logarithms of counts show it once they are undone in the right base.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._matrix import Matrix
+from .._types import Bools, Floats, Ints
 from .matrix import Checked
 
 # No logarithm of an expression value is larger, in any usual base.
 _LARGEST_LOG = 30.0
-# Between a few cells, the non-zero logarithms of a gene differ by less than this factor.
-_WIDEST_LOGS = 6.0
-# Rounding to float32 moves a ratio or a sum by far less than this share.
-_EXACT = 1e-5
-_GLANCES, _ENOUGH_VALUES, _ENOUGH_CELLS = (12, 200, 3000), 500, 5
+_N_CELLS, _N_VALUES = 48, 2**14  # the sample has at least so many, zeros counted
+_HIGHEST_MULTIPLE = 30
+_TOLERANCE = 0.005  # of multiples and of equal totals, relative: files round their values
+_EXACT = 1e-5  # single precision errs far less
+_FEWEST_VALUES, _FEWEST_CELLS = 5, 3  # that a verdict rests on
 
 
-def kind_of(checked: Checked, known_scale: str | None = None) -> str:
-    """`"counts"`, whole or not; `"log"`; `"signed"`; or `"linear"` for all that is none of them.
+def _undo(base: float) -> Callable[[Floats], Floats]:
+    return lambda values: np.expm1(values.clip(max=_LARGEST_LOG) * np.log(base))
 
-    `known_scale` is what an earlier fit took these values for.
-    """
+
+_COUNTS, _TWICE = "counts", "logarithms of logarithms"
+_BASES = {"natural logarithms": np.e, "logarithms to base 2": 2.0, "logarithms to base 10": 10.0}
+#: What values may be, and what turns them back into something in proportion to counts.
+_UNDO: dict[str, Callable[[Floats], Floats]] = {
+    **{name: _undo(base) for name, base in _BASES.items()},
+    _COUNTS: lambda values: values,
+    _TWICE: lambda values: _undo(np.e)(_undo(np.e)(values)),
+}
+
+
+class Verdict(NamedTuple):
+    kind: str  # "counts", whole or not; "log"; "signed"; or "linear" for all that is none of them
+    log_base: float | None = None  # if the values show it
+    unnormalised: bool = False  # whether they are logarithms of whole counts
+    fault: str = ""  # why no scale serves them
+
+
+def judge(checked: Checked) -> Verdict:
     if checked.low < 0:
-        return "signed"
+        return Verdict("signed")
     if checked.whole:
         # Zeros and ones are a record of detection, not counts.
-        return "counts" if checked.high > 1 else "linear"
-    large = checked.high > _LARGEST_LOG
-    if known_scale is None and _like_counts(_first_cells(checked.matrix), large):
-        return "counts"
-    return "linear" if large or known_scale == "linear" else "log"
+        return Verdict("counts" if checked.high > 1 else "linear")
+    matrix, is_large = checked.matrix, checked.high > _LARGEST_LOG
+    cells = sample_cells(matrix)
+    verdict = judge_cells(cells, is_large)
+    is_too_high = checked.high > min(_LARGEST_LOG, 2 * cells.data.max(initial=0))
+    if _is_whole(cells.data).all() or (is_too_high and verdict.kind == "log"):
+        # The sample has missed cells of another kind. These are among the most extreme.
+        summaries = matrix.row_summaries()
+        extremes = np.argsort(-summaries[:, 2:4], axis=0)[: 4 * _FEWEST_CELLS]
+        verdict = judge_cells(sample_cells(matrix, extremes.ravel()), is_large)
+    return verdict
+
+
+def sample_cells(matrix: Matrix, also: Ints | None = None) -> Any:
+    """Cells at even distances, as CSR, without empty ones."""
+    n_cells, n_genes = matrix.shape
+    rows = np.linspace(0, n_cells - 1, max(_N_CELLS, _N_VALUES // n_genes)).astype(np.int64)
+    cells = matrix.take_rows(np.union1d(rows, rows if also is None else also)).to_csr()
+    return cells[np.diff(cells.indptr) > 0]
+
+
+def judge_cells(cells: Any, is_large: bool) -> Verdict:
+    """For cells without negative values, from a matrix that may hold large ones."""
+    if not cells.nnz:
+        return Verdict("linear" if is_large else "log")
+    errors = {}
+    for name, undo in _UNDO.items():
+        errors[name], n_tested = _misfit(cells, undo(cells.data))
+        # The usual case needs no second look.
+        if n_tested.any() and (errors[name] <= _EXACT * n_tested).all():
+            break
+    names, table = list(errors), np.array(list(errors.values()))
+    # A few values can come close to multiples by chance.
+    tolerances = np.where(n_tested >= 10 * _FEWEST_VALUES, _TOLERANCE, _EXACT)
+    is_traced = (n_tested >= _FEWEST_VALUES) & (table.min(axis=0) < tolerances * n_tested)
+    votes = np.bincount(table.argmin(axis=0)[is_traced], minlength=len(names))
+    kinds = [name for name, n in zip(names, votes, strict=True) if n >= _FEWEST_CELLS]
+    if len(kinds) > 1:
+        return _mixture(kinds[0], kinds[1])
+    if is_large and _some_are_normalised_logs(cells):
+        return _mixture("natural logarithms", _COUNTS)
+
+    best = names[table.sum(axis=1).argmin()]
+    is_close = errors[best].sum() < _TOLERANCE * n_tested.sum() >= _TOLERANCE * _FEWEST_VALUES
+    if not is_close and 2 * votes.max() <= len(n_tested):
+        return _untraced(cells, is_large)
+    if best == _COUNTS:
+        return Verdict("counts")
+    if best == _TWICE:
+        return Verdict("log", fault=_TWICE)
+    units = np.minimum.reduceat(_UNDO[best](cells.data), cells.indptr[:-1])
+    return Verdict("log", _BASES[best], bool(np.median(np.abs(units - 1)) < _TOLERANCE))
+
+
+def _mixture(first: str, second: str) -> Verdict:
+    return Verdict("linear", fault=f"a mixture: some cells hold {first}, and others {second}")
+
+
+def _some_are_normalised_logs(cells: Any) -> bool:
+    """Such cells have equal totals once the logarithm is undone, with or without the trace."""
+    starts = cells.indptr[:-1]
+    values = _undo(np.e)(cells.data)
+    totals = np.add.reduceat(values, starts)
+    # The total of a cell of counts would be all but that of its highest one.
+    spread_out = np.maximum.reduceat(values, starts) < 0.4 * totals
+    could_be_logs = np.maximum.reduceat(cells.data, starts) < _LARGEST_LOG
+    is_fractional = ~np.logical_and.reduceat(_is_whole(cells.data), starts)
+    totals = np.sort(totals[spread_out & could_be_logs & is_fractional])
+    n_equal = np.count_nonzero(np.diff(totals) < _EXACT * totals[1:])
+    return bool(n_equal >= max(_FEWEST_CELLS, len(totals) / 2))
+
+
+def _misfit(cells: Any, values: Floats) -> tuple[Floats, Ints]:
+    """Per cell: how far its lower values are from multiples of its least, summed, and how many."""
+    starts, lengths = cells.indptr[:-1], np.diff(cells.indptr)
+    least = np.minimum.reduceat(cells.data, starts).repeat(lengths)
+    is_least = cells.data == least
+    is_tested = ~is_least & (cells.data < _HIGHEST_MULTIPLE * least)
+    ratios = values / np.minimum.reduceat(values, starts).repeat(lengths)
+    multiples = np.rint(ratios).clip(2, None)
+    # Any large number is close to a whole one, so the error counts as it would at 2.
+    errors = np.minimum(np.abs(ratios - multiples) / np.minimum(multiples, 10), 0.1) * is_tested
+    n_tested = np.add.reduceat(is_tested, starts, dtype=np.int64)
+    # Rounded values are multiples too, but of a value that is rare.
+    is_rounded = 10 * np.add.reduceat(is_least, starts, dtype=np.int64) < n_tested
+    return np.where(is_rounded, 0.1 * n_tested, np.add.reduceat(errors, starts)), n_tested
+
+
+def _untraced(cells: Any, is_large: bool) -> Verdict:
+    """As after a correction for ambient RNA, or for the length of genes."""
+    higher = cells.data[cells.data > 1]
+    is_mostly_whole = 2 * np.count_nonzero(_is_whole(higher)) > max(len(higher), 10)
+    if is_mostly_whole and higher.max() > 2 * cells.data.min():
+        return Verdict("counts")
+    if is_large:
+        return Verdict("counts" if _vary_like_counts(cells) else "linear")
+    for name, base in _BASES.items():
+        values = _UNDO[name](cells.data)
+        totals = np.add.reduceat(values, cells.indptr[:-1])
+        if len(totals) >= _FEWEST_CELLS and np.ptp(totals) < _TOLERANCE * totals.max():
+            return Verdict("log", base, fault=_TWICE * _is_compressed(cells, values))
+    return Verdict("log")
+
+
+def _is_whole(values: Floats) -> Bools:
+    return values == np.rint(values)
+
+
+def _vary_like_counts(cells: Any) -> bool:
+    """Common genes then vary by 40% of their mean. Logarithms vary less, whatever their unit."""
+    n_detected = np.bincount(cells.indices, minlength=cells.shape[1])
+    common = n_detected > 0.75 * cells.shape[0]
+    if cells.shape[0] < _FEWEST_CELLS or common.all() or not common.any():
+        return False
+    means = cells.sum(axis=0)[common] / n_detected[common]
+    squares = cells.power(2).sum(axis=0)[common] / n_detected[common]
+    return bool(np.median(squares / means**2) > 1 + 0.4**2)
+
+
+def _is_compressed(cells: Any, values: Floats) -> bool:
+    """Whether a cell's least value is common, as a count of 1 is, and the next is short of 2."""
+    ratios = values / np.minimum.reduceat(values, cells.indptr[:-1]).repeat(np.diff(cells.indptr))
+    return bool(np.mean(ratios == 1) > 0.2 and np.mean((ratios > 1.1) & (ratios < 1.8)) > 0.05)
 
 
 def base_of_logs(matrix: Matrix) -> float | None:
-    """The base in which the values are `log1p` of something in proportion to counts, if any."""
-    cells = _first_cells(matrix)
-    logs = cells.data.clip(max=_LARGEST_LOG)
-    for base in (np.e, 2.0, 10.0) if cells.nnz else ():
-        cells.data = np.expm1(logs * np.log(base))
-        if _multiples(cells):
-            return float(base)
-    return None
-
-
-def _like_counts(cells: Any, large: bool) -> bool:
-    """Whether values that are not all whole are in proportion to counts all the same."""
-    if not cells.nnz or (not _has_zeros(cells) and cells.data.max() < 2 * cells.data.min()):
-        return False
-    return (
-        _mostly_whole(cells.data, large)
-        or _equal_totals(cells, large)
-        or _multiples(cells)
-        or (large and _spread_like_counts(cells))
-    )
-
-
-def _has_zeros(cells: Any) -> bool:
-    return bool(cells.nnz < cells.shape[0] * cells.shape[1])
-
-
-def _first_cells(matrix: Matrix) -> Any:
-    """As CSR, without empty ones. Cells from all over a file would cost a pass."""
-    for size in _GLANCES:
-        if size * matrix.shape[1] < _ENOUGH_VALUES:  # not even without zeros
-            continue
-        cells = matrix.take_rows(np.arange(min(size, matrix.shape[0]))).to_csr()
-        if cells.nnz >= _ENOUGH_VALUES or size >= matrix.shape[0]:
-            break
-    filled = np.diff(cells.indptr) > 0
-    return cells if filled.all() else cells[filled]
-
-
-def _mostly_whole(values: Any, large: bool) -> bool:
-    """As in counts of which some were shared out between genes, or corrected."""
-    # Square roots and logarithms to base 2 leave a count of 1 as it is.
-    higher = values[values > 1]
-    whole = 2 * np.count_nonzero(higher == np.rint(higher)) > max(len(higher), 10)
-    return bool(whole and (large or (values == 1).any()))
-
-
-def _equal_totals(cells: Any, large: bool) -> bool:
-    """As after `normalize_total`. Logarithms have equal totals only once they are undone."""
-    if cells.shape[0] < _ENOUGH_CELLS:
-        return False
-
-    def spread(values: Any) -> float:
-        totals = np.add.reduceat(values, cells.indptr[:-1])
-        return float(np.ptp(totals) / totals.max())
-
-    own = spread(cells.data)
-    # Without zeros, the totals of many genes are close in any case.
-    if own > (0.01 if _has_zeros(cells) else _EXACT):
-        return False
-    if large:
-        return True
-    # Logarithms may have been normalised again. Counts have nothing between one and two.
-    ratios = _over_least(cells)
-    gap = np.mean((ratios > 1.1) & (ratios < 1.9)) < 0.01
-    return bool(gap and spread(np.expm1(cells.data)) > max(10 * own, _EXACT))
-
-
-def _over_least(cells: Any) -> Any:
-    """Each value over the least of its cell."""
-    units = np.minimum.reduceat(cells.data, cells.indptr[:-1])
-    return cells.data / units.repeat(np.diff(cells.indptr))
-
-
-def _multiples(cells: Any) -> bool:
-    """Counts times a factor per cell, even if genes were dropped: multiples of the least value."""
-    ratios = _over_least(cells)
-    higher = ratios[(ratios > 1) & (ratios < 100)]
-    # Rounded logarithms are multiples too, but of a value that is rare.
-    if len(higher) < 5 or np.mean(ratios == 1) < 0.1:
-        return False
-    return bool(np.mean(np.abs(higher - np.rint(higher)) <= _EXACT * higher) >= 0.9)
-
-
-def _spread_like_counts(cells: Any) -> bool:
-    """As in corrected counts or FPKM: zeros, and common genes that vary by large factors.
-
-    Logarithms do not, whatever each gene has been multiplied by.
-    """
-    if not _has_zeros(cells) or cells.shape[0] < _ENOUGH_CELLS:
-        return False
-    cells = cells[: _GLANCES[0]]
-    found = np.bincount(cells.indices, minlength=cells.shape[1])
-    common = cells[:, np.flatnonzero(found > 0.75 * cells.shape[0])].toarray()
-    lows = np.where(common > 0, common, np.inf).min(axis=0)
-    return bool(4 * np.count_nonzero(common.max(axis=0) > _WIDEST_LOGS * lows) > len(lows))
+    return judge_cells(sample_cells(matrix), False).log_base

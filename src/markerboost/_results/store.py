@@ -12,7 +12,7 @@ from .. import _checks
 from .._inputs.cells import find_names
 from .._inputs.dataset import Inputs
 from .._inputs.expression import as_text, check_anndata
-from .._inputs.genes import match_genes
+from .._inputs.genes import match_in
 from . import labelling
 from .tables import COLUMNS, Table
 
@@ -127,7 +127,7 @@ def write(
     groups, markers = tables["summary"]["group"], tables["markers"]
     # `.raw` may hold genes that `var` lacks.
     rows = np.full(len(inputs.expression.var) + 1, -1)
-    places = match_genes(as_text(adata.var_names), inputs.expression.var.index)
+    places = match_in(as_text(adata.var_names), inputs.expression.var)
     rows[places] = np.arange(adata.n_vars)
     rows = rows[markers["position"]]
     columns = np.repeat(np.arange(len(groups)), tables["summary"]["n_genes"])

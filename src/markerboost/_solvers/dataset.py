@@ -52,6 +52,7 @@ class Dataset:
     values: Floats  # cells × continuous targets, NaN where one is missing
     allowed: Bools  # per gene: whether it may be chosen
     scale: str = "linear"  # or "log", or "signed" if a zero does not mean "undetected"
+    unnormalised: bool = False  # whether the values are logarithms of whole counts
     n_dropped: int = 0  # allowed genes that vary, but that the matrix lacks: no filter passes them
     # Only the functions on arrays change these three.
     center: bool = True

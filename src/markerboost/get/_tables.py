@@ -22,7 +22,8 @@ def markers_df(
     key
         The `key_added` of the fit.
     gene_symbols
-        A column of `var` to add to the table, under its own name.
+        A column of `var` to add to the table, under its own name. Where `var_names` are IDs, the
+        column of symbols is added unasked.
 
     Returns
     -------

@@ -15,7 +15,7 @@ from matplotlib.ticker import NullLocator
 from .. import _checks, _results, get
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import coefficient_units, panel_headings
+from ._groups import coefficient_units, gene_column, panel_headings
 from ._layout import FONT, GREY, INK, LINE, PLAIN, Heading, Margins
 
 _WIDTH = 1.6
@@ -55,7 +55,9 @@ def coefficients(
         table = table.groupby("group").head(_checks.whole_number("n_genes", n_genes, least=1))
     units, quantity = coefficient_units(table, standardize)
     bars = table.assign(
-        label=table[gene_symbols or "names"], value=table["coefficient"] * units, filled=True
+        label=table[gene_column(adata, key, gene_symbols)],
+        value=table["coefficient"] * units,
+        filled=True,
     )
     axes = _draw_bars(panels, bars, quantity, ncols=ncols, ax=ax, footer=_LEGEND_LINE)
     if len(bars) and ax is None:
@@ -98,7 +100,9 @@ def stability(
     others = (~table["in_signature"]).groupby(table["group"]).cumsum()
     table = table[table["in_signature"] | table["stable"] | (others <= n_others)]
     bars = table.assign(
-        label=table[gene_symbols or "names"], value=table["frequency"], filled=table["in_signature"]
+        label=table[gene_column(adata, key, gene_symbols)],
+        value=table["frequency"],
+        filled=table["in_signature"],
     )
     # The legend is one row, unless the figure is too narrow for that.
     stacked = len(panels) < 3 or ncols in (1, 2)

@@ -11,7 +11,7 @@ from .._results.marker_means import marker_means
 from . import _layout as layout
 from ._docs import shared_docs
 from ._dots import Dots, draw_dots
-from ._groups import group_colours, headings
+from ._groups import gene_column, group_colours, headings
 from ._layout import MAX_PANELS, Heading
 
 _DEFAULT_GENES = 60
@@ -93,7 +93,7 @@ def dotplot(
         means=means,
         fractions=fractions,
         rows=[Heading(*row) for row in group_colours(adata, groupby, rows).items()],
-        genes=genes[gene_symbols or "names"].tolist(),
+        genes=genes[gene_column(adata, key, gene_symbols)].tolist(),
         runs=signatures,
         run_lengths=[sizes[signature.name] for signature in signatures],
     )

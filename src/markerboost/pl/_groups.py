@@ -11,6 +11,7 @@ from matplotlib.colors import is_color_like
 
 from .. import _checks, _results, get
 from .._inputs.cells import as_labels, find_names, label_name, obs_column
+from ..get._names import shown_column
 from ._layout import Heading, check_count
 
 
@@ -30,6 +31,11 @@ def panel_headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
     """For a plot with a panel per group. Too many are refused before any table is read."""
     check_count(len(_results.read(adata, key).select(groups)))
     return headings(adata, key, groups)
+
+
+def gene_column(adata: AnnData, key: str, gene_symbols: Any) -> str:
+    """The column of a table from `get` to label the genes with."""
+    return shown_column(adata, _results.read(adata, key), gene_symbols) or "names"
 
 
 def coefficient_units(markers: pd.DataFrame, standardize: bool) -> tuple[pd.Series, str]:

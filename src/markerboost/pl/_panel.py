@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from .. import get
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import chosen, default_palette, result_colours
+from ._groups import chosen, default_palette, gene_column, result_colours
 from ._layout import FONT, LINE, Margins
 
 _MAX_NAMED = 64
@@ -67,7 +67,7 @@ def panel(
         colours = dict(zip(colours, default_palette(len(colours)), strict=False))
     sizes = np.arange(len(genes)) + 1
     given = genes["included"].to_numpy(bool)
-    names = list(map(layout.one_line, genes[gene_symbols or "names"]))
+    names = list(map(layout.one_line, genes[gene_column(adata, key, gene_symbols)]))
     names = names if len(names) <= _MAX_NAMED else []
 
     labels = ["Accuracy", "Macro F1"]

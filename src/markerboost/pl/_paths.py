@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from .. import get
 from ._docs import shared_docs
-from ._groups import coefficient_units, panel_headings
+from ._groups import coefficient_units, gene_column, panel_headings
 from ._layout import finish
 from ._path_panels import Panel, draw_panels
 
@@ -39,6 +39,7 @@ def paths(
     {panels}
     """
     headings = panel_headings(adata, key, groups)
+    column = gene_column(adata, key, gene_symbols)
     steps = get.path_df(adata, groups, key=key, gene_symbols=gene_symbols)
     markers = get.markers_df(adata, groups, key=key)
     units, quantity = coefficient_units(markers, standardize)
@@ -55,5 +56,5 @@ def paths(
         latest[changes["step"] - 1, columns] = np.arange(len(changes)) + 1
         path = np.append(0.0, changes["coefficient"])[np.maximum.accumulate(latest)]
         path *= units[markers["group"] == heading.name].to_numpy()[ranks - 1]
-        panels.append(Panel(heading, path, changes[gene_symbols or "names"].iloc[firsts].tolist()))
+        panels.append(Panel(heading, path, changes[column].iloc[firsts].tolist()))
     return finish(draw_panels(panels, quantity, n_labels, ncols, ax), show)

@@ -29,7 +29,8 @@ reference
     What each group is compared with: `"rest"`, or one or several groups.""",
     "data": """\
 layer, use_raw
-    Fit a layer, or `.raw`, in place of `adata.X`.
+    Fit a layer, or `.raw`, in place of `adata.X`. By default `.raw` is fitted only if `X` has
+    negative values and `.raw` has none.
 normalize
     Whether to fit `log1p` of counts per 10,000, computed on the fly. `"auto"` does so if the
     matrix holds counts.
@@ -42,7 +43,7 @@ key_added
 copy
     Return a changed copy, and leave `adata` as it is.
 n_jobs
-    Threads; all usable cores by default. The result does not depend on it.""",
+    Threads; `sc.settings.n_jobs` by default. The result does not depend on it.""",
 }
 
 shared_docs = fill_docs(_DOCS)

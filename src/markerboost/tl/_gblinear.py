@@ -31,7 +31,7 @@ def gblinear(
     groups: Any = None,
     reference: Any = "rest",
     layer: str | None = None,
-    use_raw: bool = False,
+    use_raw: bool | None = None,
     normalize: bool | Literal["auto"] = "auto",
     mask_var: Any = None,
     covariates: str | Sequence[str] | None = None,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import anndata as ad
 import psutil
+from numba.core import event
 
 import markerboost as mb
 
@@ -41,8 +42,13 @@ def on_disk(name, path, sample):
     CALLS[name](ad.read_h5ad(sample, backed="r"))()
     call = CALLS[name](ad.read_h5ad(path, backed="r"))
     counters = psutil.Process().io_counters
-    before = counters().read_chars
-    took = once(call)
+    while True:
+        before = counters().read_chars
+        with event.install_recorder("numba:compile") as compiling:
+            took = once(call)
+        # A large file may need a kernel that the small one did not.
+        if not compiling.buffer:
+            break
     reads = (counters().read_chars - before) / path.stat().st_size
     return OnDisk(took, reads, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 

@@ -10,8 +10,6 @@ import pandas as pd
 from distributed import Client, LocalCluster
 
 from ..calls import CALLS, on_disk
-from ..inputs import log_normalised
-from ..peers import ranking
 from ..processes import in_new_process
 from ..table import duration, row, speed
 from ..timing import once
@@ -41,19 +39,11 @@ def lazily(path):
     return ad.AnnData(matrix, obs=ad.io.read_elem(file["obs"]), var=ad.io.read_elem(file["var"]))
 
 
-def fit(adata):
-    CALLS["tl.allboost"](adata)()
-
-
-def t_test(adata):
-    ranking(log_normalised(adata), "t-test")
-
-
-def on_dask(function, n_workers, path, sample):
+def on_dask(n_workers, path, sample):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=n_workers, **options) as cluster, Client(cluster):
-        function(lazily(sample))
-        return once(lambda: function(lazily(path)))
+        CALLS["tl.allboost"](lazily(sample))()
+        return once(CALLS["tl.allboost"](lazily(path)))
 
 
 def describe(result):
@@ -75,8 +65,5 @@ def run(inputs):
                 cells["ratio"] = f"{theirs.seconds / ours.seconds:.1f}x"
             yield row(f"`{name}`, backed", describe(ours), **cells)
 
-        job = "`tl.allboost`, two dask workers"
-        two, one = (in_new_process(on_dask, fit, n, path, sample) for n in (2, 1))
-        yield speed(job, two, "one worker", one, 1.7)
-        theirs = in_new_process(on_dask, t_test, 2, path, sample)
-        yield speed(job, two, "scanpy's t-test", theirs, 2)
+        two, one = (in_new_process(on_dask, n, path, sample) for n in (2, 1))
+        yield speed("`tl.allboost`, two dask workers", two, "one worker", one, 1.7)

@@ -100,7 +100,9 @@ def test_a_mask_over_raw_in_another_order(adata):
 def test_the_check_reads_each_cell_once(adata, monkeypatch):
     mb.tl.allboost(adata, "cell_type", reference="type_0")
     rows, moments = [], Matrix.moments
-    monkeypatch.setattr(Matrix, "moments", lambda *a: rows.extend(a[0].rows) or moments(*a))
+    monkeypatch.setattr(
+        Matrix, "moments", lambda *a, **k: rows.extend(a[0].rows) or moments(*a, **k)
+    )
     mb._results.stored_inputs(adata, mb._results.read(adata, "markerboost"), 1)
     assert sorted(rows) == list(range(adata.n_obs))
 

@@ -14,13 +14,15 @@ from .jit import kernel
 
 #: A gene's running totals lie side by side, so that a value touches one place in memory.
 TOTALS = np.dtype(
-    [(name, float) for name in ("sum", "squares", "count", "high", "low")], align=True
+    [(name, float) for name in ("sum", "squares", "count", "high", "low", "u_sum", "u_squares")],
+    align=True,
 )
-UNLOGGED_TOTALS = np.dtype([("sum", float), ("squares", float)], align=True)
 #: `add_grams` takes this many genes at a time.
 QUAD = 4
 #: A row has few distinct values as a rule, so their logarithms are remembered in this many slots.
 MEMO = 1024
+#: Points per unit at which `add_moments` knows the unlogged values.
+GRID = 512
 
 type _Quad = tuple[float, float, float, float]
 
@@ -98,34 +100,33 @@ def log_normalise(rows: Rows, scales: Floats, memo: Floats) -> None:
             values[k] = memo[slot, 1]
 
 
-@kernel
-def add_moments(rows: Rows, ends: Ints, running: tuple, log_of_base: float, out: tuple) -> None:
-    """Add rows to the running totals, and move these to row `ends[i]` of `out` unless that is -1.
+@kernel(fastmath={"contract"})
+def add_moments(rows: Rows, ends: Ints, totals: Array, unlog: tuple, out: tuple) -> None:
+    """Add rows to each gene's `TOTALS`, and move these to row `ends[i]` of `out` unless that is -1.
 
-    `running` has each gene's `TOTALS`, its `UNLOGGED_TOTALS` if they are wanted, and a memo. Values
-    are unlogged by `log_of_base`, unless that is 0. `out` has the arrays of a `Moments`.
+    `out` has the arrays of a `Moments`. `unlog` has the logarithm of the values' base, or 0 if they
+    are no logarithms, and the unlogged values at each `1 / GRID`.
     """
+    log_of_base, grid = unlog
     values, columns = rows.values, rows.columns
-    totals, unlogged_totals, memo = running
     sizes, sums, squares, counts, _, highs, peaks, unlogged_sums, unlogged_squares = out
     for i in range(len(ends)):
-        start, stop = np.uint64(rows.starts[i]), np.uint64(rows.stops[i])
-        for k in range(start, stop):
+        for k in range(np.uint64(rows.starts[i]), np.uint64(rows.stops[i])):
             total, value = totals[columns[k]], np.float64(values[k])
             total["sum"] += value
             total["squares"] += value * value
             total["count"] += value != 0
             total["high"] = value if value > total["high"] else total["high"]
             total["low"] = value if value < total["low"] else total["low"]
-        for k in range(start, stop if len(unlogged_totals) else start):
-            value = np.float64(values[k])
-            slot = np.uint64(np.int64(value * MEMO) & (MEMO - 1))
-            if memo[slot, 0] != value:
-                memo[slot, 0] = value
-                memo[slot, 1] = math.expm1(value * log_of_base) if log_of_base else value
-            unlogged, value = unlogged_totals[columns[k]], memo[slot, 1]
-            unlogged["sum"] += value
-            unlogged["squares"] += value * value
+            if peaks.shape[1]:
+                # From the grid point below, three terms of the series are right to ten digits.
+                # Calling `expm1` would take longer than all else in this loop.
+                point = min(np.uint64(np.int64(value * GRID)), np.uint64(len(grid) - 1))
+                step = (value - np.int64(point) / GRID) * log_of_base
+                growth = step * (1 + step * (1 / 2 + step * (1 / 6)))
+                amount = grid[point] + (grid[point] + 1) * growth if log_of_base else value
+                total["u_sum"] += amount
+                total["u_squares"] += amount * amount
         if ends[i] < 0:
             continue
         label = np.uint64(ends[i])
@@ -137,14 +138,13 @@ def add_moments(rows: Rows, ends: Ints, running: tuple, log_of_base: float, out:
             sums[label, j] = total["sum"]
             squares[label, j] = total["squares"]
             counts[label, j] = total["count"]
-            total["sum"] = total["squares"] = total["count"] = 0.0
-            total["high"] = -np.inf
-            if len(unlogged_totals):
-                unlogged = unlogged_totals[j]
+            if peaks.shape[1]:
                 peaks[label, j] = high
-                unlogged_sums[label, j] = unlogged["sum"]
-                unlogged_squares[label, j] = unlogged["squares"]
-                unlogged["sum"] = unlogged["squares"] = 0.0
+                unlogged_sums[label, j] = total["u_sum"]
+                unlogged_squares[label, j] = total["u_squares"]
+            total["sum"] = total["squares"] = total["count"] = 0.0
+            total["u_sum"] = total["u_squares"] = 0.0
+            total["high"] = -np.inf
 
 
 @kernel

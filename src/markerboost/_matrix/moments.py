@@ -1,5 +1,6 @@
 """Each gene's sums over the cells of each label."""
 
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,17 +39,20 @@ class Moments(NamedTuple):
 
     @classmethod
     def empty(cls, sizes: Ints, n_genes: int, unlogged: bool) -> Self:
-        shape, optional = (len(sizes), n_genes), (len(sizes), n_genes if unlogged else 0)
+        shape = len(sizes), n_genes
+        # One large array gets huge pages, which are much quicker to touch for the first time.
+        tables = list(np.empty((5 if unlogged else 2, *shape)))
+        tables += [np.empty((len(sizes), 0)) for _ in range(5 - len(tables))]
         return cls(
             sizes=sizes,
-            sums=np.empty(shape),
-            squares=np.empty(shape),
+            sums=tables[0],
+            squares=tables[1],
             counts=np.empty(shape, np.int32),
             lows=np.full(n_genes, np.inf),
             highs=np.full(n_genes, -np.inf),
-            peaks=np.empty(optional),
-            unlogged_sums=np.empty(optional),
-            unlogged_squares=np.empty(optional),
+            peaks=tables[2],
+            unlogged_sums=tables[3],
+            unlogged_squares=tables[4],
         )
 
     @property
@@ -75,6 +79,7 @@ class Moments(NamedTuple):
         np.maximum(self.highs, other.highs, out=self.highs)
 
 
+_LARGEST_LOG = 40  # well above any that is taken for a logarithm
 _ADDITIVE = "sums", "squares", "counts", "unlogged_sums", "unlogged_squares"
 
 #: The labels that occur among some cells, and moments with a row for each of them.
@@ -91,13 +96,17 @@ def of_block(unlogged: bool, log_of_base: float, block: Block, labels: Ints) -> 
     totals = np.zeros(n_genes, kernels.TOTALS)
     totals["high"] = -np.inf
     totals["low"] = np.inf
-    unlogged_totals = np.zeros(n_genes if unlogged else 0, kernels.UNLOGGED_TOTALS)
-    running = totals, unlogged_totals, np.zeros((kernels.MEMO, 2))
+    unlog = log_of_base, _unlogged_grid(log_of_base)
     for run, rows in block.take_rows(by_label(labels)).tiles():
-        kernels.add_moments(rows, ends[run], running, log_of_base, tuple(moments))
+        kernels.add_moments(rows, ends[run], totals, unlog, tuple(moments))
     has_zeros = moments.counts.sum(axis=0, dtype=np.int32) < len(labels)
     np.minimum(totals["low"], np.where(has_zeros, 0.0, np.inf), out=moments.lows)
     return present, moments
+
+
+@lru_cache(4)
+def _unlogged_grid(log_of_base: float) -> Floats:
+    return np.expm1(np.arange(_LARGEST_LOG * kernels.GRID) / kernels.GRID * log_of_base)
 
 
 def add(n_labels: int, first: Partial, second: Partial) -> Partial:

@@ -80,6 +80,7 @@ class Screen:
         self._filters = filters
         self._allowed = design.dataset.allowed & design.usable
         self._sides = Sides(design)
+        self._rules = self._fold_change_rules()
         n_genes = max(int(self._allowed.sum()) + design.dataset.n_dropped, 1)
         # The chance that noise may have of passing in one direction.
         self._level = (filters.noise_level or 1.0) / (1 if filters.sign else 2)
@@ -133,8 +134,7 @@ class Screen:
                 stages["depth"] = passed
         # These come last, since they judge a gene against the others that are left.
         if contrast.column is None:
-            for name, rule in self._fold_change_rules().items():
-                stages[name] = passed = self._apply(rule, response, passed)
+            stages |= self._by_fold_change(response, passed)
         return stages, int(np.count_nonzero(common))
 
     def _is_common(self, contrast: Contrast, products: Floats) -> Bools | bool:
@@ -166,16 +166,21 @@ class Screen:
             "prominence": partial(is_prominent, n_wanted=filters.n_wanted),
         }
 
-    def _apply(self, rule: FoldChangeRule, response: Response, among: Bools) -> Bools:
-        """To the genes that are higher in the group, and apart from them to the lower ones."""
-        passed = among.copy()
-        candidates = np.flatnonzero(among)
-        for sign in (1, -1):
+    def _by_fold_change(self, response: Response, among: Bools) -> dict[str, Bools]:
+        """Genes that are higher in the group are judged apart from the lower ones."""
+        stages = {name: among.copy() for name in self._rules}
+        candidates = np.flatnonzero(among) if stages else NO_GENES
+        for sign in (self._filters.sign,) if self._filters.sign else (1, -1):
             genes = candidates[sign * response.products[candidates] > 0]
-            if len(genes):
-                high, low = self._sides.unlogged_means(response.rows, genes)[::sign]
-                passed[genes] = rule(high, low)
-        return passed
+            if not len(genes):
+                continue
+            means = self._sides.unlogged_means(response.rows, genes)[::sign]
+            kept = np.ones(len(genes), bool)
+            for name, rule in self._rules.items():
+                if kept.any():
+                    kept[kept] = rule(*means.compress(kept, axis=1))
+                stages[name][genes] = kept
+        return stages
 
     def _reason(self, stages: dict[str, Bools], response: Response) -> str:
         stage = next(name for name, genes in stages.items() if not genes.any())

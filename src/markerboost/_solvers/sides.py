@@ -47,26 +47,31 @@ class Sides:
     def unlogged_means(self, rows: Ints, genes: Ints) -> Floats:
         """2 × genes: the group's, and what the reference would have with the group's covariates."""
         design = self.design
-        group, reference = self.unlogged(rows, genes)
+        is_log = design.dataset.scale == "log"
+        table = self._stats.unlogged_sums if is_log else self._stats.sums
+        totals = self._unlogged_totals if is_log else self._fitted_totals
+        size = self._size(rows)
+        inside = _total(table, rows, genes)
+        is_seen = design.counts.take(genes) > _total(self._stats.counts, rows, genes)
+        group = inside / size
+        reference = (totals[1].take(genes) - inside) * is_seen / (design.n_cells - size)
         if not design.covariates.rank:
-            return np.array([group.means, reference.means])
+            return np.array([group, reference])
         coordinates = design.label_coordinates[rows].sum(axis=0)
-        norm = group.size * reference.size / design.n_cells
-        products = norm * (group.means - reference.means)
-        products -= coordinates @ design.unlogged_loadings[:, genes]
+        norm = size * (design.n_cells - size) / design.n_cells
+        products = norm * (group - reference) - coordinates @ design.unlogged_loadings[:, genes]
         differences = products / (norm - coordinates @ coordinates)
-        return np.array([group.means, (group.means - differences).clip(0)])
+        return np.array([group, np.maximum(group - differences, 0)])
 
     def peaks(self, rows: Ints, genes: Ints) -> tuple[Floats, Floats]:
         """Per side, a value that none of its cells exceeds."""
         highs = self._stats.highs[genes]
         if not self._stats.has_unlogged:
             return highs, highs
-        peaks = self._stats.peaks
-        inside = peaks[np.ix_(rows, genes)].max(axis=0)
-        in_group = inside >= highs
-        highs[in_group] = np.delete(peaks[:, genes[in_group]], rows, axis=0).max(axis=0)
-        return inside, highs
+        peaks = self._stats.peaks.take(genes, axis=1)
+        inside = peaks[rows].max(axis=0)
+        peaks[rows] = -np.inf
+        return inside, peaks.max(axis=0)
 
     @cached_property
     def _fitted_totals(self) -> list[Array]:
@@ -80,9 +85,24 @@ class Sides:
     def _split(
         self, rows: Ints, genes: Ints, tables: tuple[Array, ...], totals: list[Array]
     ) -> tuple[Tally, Tally]:
-        size = int(self._stats.sizes[rows].sum())
-        inside = np.array([sum(table[row][genes] for row in rows) for table in tables], float)
-        outside = np.array([total[genes] for total in totals], float) - inside
+        size = self._size(rows)
+        inside = np.array([_total(table, rows, genes) for table in tables], float)
+        outside = np.array([total.take(genes) for total in totals], float)
+        outside -= inside
         # Subtraction may leave a rounding error where there is nothing.
         outside[1:] *= outside[0] > 0
         return Tally(size, *inside), Tally(self.design.n_cells - size, *outside)
+
+    def _size(self, rows: Ints) -> int:
+        return sum(self._stats.sizes[rows].tolist())
+
+
+def _total(table: Array, rows: Ints, genes: Ints) -> Array:
+    first, *others = (table[row].take(genes) for row in rows.tolist())
+    return sum(others, first)
+
+
+def median(values: Floats) -> float:
+    """`np.median` spends most of its time on checks if the values are few."""
+    ordered = np.sort(values)
+    return float(ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._types import Bools, Floats
+from .sides import median
 
 type FoldChangeRule = Callable[[Floats, Floats], Bools]
 
@@ -33,7 +34,7 @@ def is_prominent(high: Floats, low: Floats, n_wanted: int) -> Bools:
 
     The score is the fold change after adding a typical gene's expression to both sides.
     """
-    typical = np.median(high)
+    typical = median(high)
     scores = np.log((high + typical) / (low + typical))
     return scores >= _threshold(scores, max(_BEST_PROMINENT, n_wanted))
 

@@ -6,14 +6,15 @@ Each function gives an exponent: the chance is at most about `exp(-exponent)`.
 import math
 
 import numpy as np
-from scipy.special import expit
 
+from .._matrix.jit import kernel
 from .._types import Floats
 from .sides import Tally
 
 _NEWTON_STEPS = 8
 # A full Newton step overshoots when a few cells lie far from the others.
 _LONGEST_STEP = 4.0
+_SHORTEST_STEP = 1e-3  # the exponent is then right to about its fourth power
 
 
 def bennett_exponent(products: Floats, variances: Floats, largest: Floats) -> Floats:
@@ -59,38 +60,60 @@ def permutation_exponent(
     logistic regression of the side on the gene explains. Newton's method approaches it from below.
     """
     n_cells = n_few + n_many
-    values = values - (cells * values).sum(axis=0) / n_cells
-    values *= (cells > 0) / np.sqrt((cells * values**2).sum(axis=0) / n_cells)
+    values = values - np.vecdot(cells, values, axis=0) / n_cells
+    values *= (cells > 0) / np.sqrt(np.vecdot(cells, values**2, axis=0) / n_cells)
     sums = z_scores * math.sqrt(n_few * n_many / n_cells)
-    # After covariates, a z-score may be more than any draw of these values gives.
-    sums = np.minimum(sums, _largest_sums(values, cells, n_few))
-
-    intercepts = np.full(len(sums), math.log(n_few / n_many))
-    slopes = np.zeros(len(sums))
-    for _ in range(_NEWTON_STEPS):
-        chances = expit(intercepts + slopes * values)
-        expected = cells * chances
-        hessians = expected * (1 - chances) + 1e-12
-        hessian = hessians.sum(axis=0)
-        centres = (hessians * values).sum(axis=0) / hessian
-        gaps = values - centres
-        gradients = sums - n_few * centres - (expected * gaps).sum(axis=0)
-        slope_steps = gradients / (hessians * gaps**2).sum(axis=0)
-        centre_steps = (n_few - expected.sum(axis=0)) / hessian
-        lengths = np.abs(centre_steps + slope_steps * gaps).max(axis=0)
-        damping = _LONGEST_STEP / lengths.clip(_LONGEST_STEP)
-        intercepts += damping * (centre_steps - slope_steps * centres)
-        slopes += damping * slope_steps
-
-    normalisers = (cells * np.logaddexp(0, intercepts + slopes * values)).sum(axis=0)
+    likelihoods = np.empty(len(sums))
+    _fit_logistic(values.T.copy(), cells.T.copy(), sums, float(n_few), float(n_many), likelihoods)
     null = n_few * math.log(n_few / n_cells) + n_many * math.log(n_many / n_cells)
-    exponents = intercepts * n_few + slopes * sums - normalisers - null
-    return np.minimum(exponents, most_exponent(n_few, n_many))
+    return np.minimum(likelihoods - null, most_exponent(n_few, n_many))
 
 
-def _largest_sums(values: Floats, cells: Floats, n_drawn: float) -> Floats:
-    order = np.argsort(-values, axis=0)
-    values = np.take_along_axis(values, order, axis=0)
-    cells = np.take_along_axis(cells, order, axis=0)
-    above = cells.cumsum(axis=0) - cells
-    return (values * np.clip(n_drawn - above, 0, cells)).sum(axis=0)
+@kernel
+def _fit_logistic(
+    values: Floats, cells: Floats, sums: Floats, n_few: float, n_many: float, out: Floats
+) -> None:
+    """Each gene's highest log-likelihood. `values` and `cells` are genes × points."""
+    n_points = values.shape[1]
+    for j in range(len(sums)):
+        # After covariates, a z-score may be more than any draw of these values gives.
+        largest = 0.0
+        for a in range(n_points):
+            left = n_few
+            for b in range(n_points):
+                if values[j, b] > values[j, a] or (values[j, b] == values[j, a] and b < a):
+                    left -= cells[j, b]
+            largest += values[j, a] * min(max(left, 0.0), cells[j, a])
+        total = min(sums[j], largest)
+
+        intercept, slope = math.log(n_few / n_many), 0.0
+        for _ in range(_NEWTON_STEPS):
+            intercept_gradient, slope_gradient = n_few, total
+            weight = weighted = weighted_squares = 0.0
+            for a in range(n_points):
+                value = values[j, a]
+                chance = 1 / (1 + np.exp(-intercept - slope * value))
+                intercept_gradient -= cells[j, a] * chance
+                slope_gradient -= cells[j, a] * chance * value
+                hessian = cells[j, a] * chance * (1 - chance) + 1e-12
+                weight += hessian
+                weighted += hessian * value
+                weighted_squares += hessian * value * value
+            # About the weighted mean of the values, the two steps are independent.
+            centre = weighted / weight
+            scatter = max(weighted_squares - centre * weighted, 1e-12)
+            slope_step = (slope_gradient - centre * intercept_gradient) / scatter
+            intercept_step = intercept_gradient / weight - centre * slope_step
+            length = 0.0
+            for a in range(n_points):
+                length = max(length, abs(intercept_step + slope_step * values[j, a]))
+            damping = _LONGEST_STEP / max(length, _LONGEST_STEP)
+            intercept += damping * intercept_step
+            slope += damping * slope_step
+            if length < _SHORTEST_STEP:
+                break
+
+        out[j] = intercept * n_few + slope * total
+        for a in range(n_points):
+            margin = intercept + slope * values[j, a]
+            out[j] -= cells[j, a] * (max(margin, 0.0) + math.log1p(math.exp(-abs(margin))))

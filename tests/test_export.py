@@ -42,7 +42,12 @@ def test_signature_first_then_as_scanpy(counts, adata, tool, reference):
         assert not ours["scores"][n:].any()
         assert ours[["pvals", "pvals_adj"]].isna().all(axis=None)
         theirs = ranking(adata, group).set_index("names").loc[ours["names"]]
-        assert_allclose(ours["logfoldchanges"], theirs["logfoldchanges"], atol=1e-3)
+        found, expected = (table["logfoldchanges"].to_numpy() for table in (ours, theirs))
+        # Where one side lacks a gene, scanpy's number is that of its pseudocount.
+        absent = np.abs(expected) > 20
+        assert_allclose(found[~absent], expected[~absent], atol=1e-3)
+        assert (np.sign(found) == np.sign(expected))[absent].all()
+        assert np.abs(found).max() < 15
         assert np.diff(theirs["scores"][n:]).max() < 1e-4
 
 

@@ -255,10 +255,10 @@ def test_shifting_genes_changes_no_choice(call, data, random):
     assert chosen(call(with_matrix(data, shifted))) == chosen(call(data))
 
 
-# Fold changes of log values depend on their scale, so the filters that use them are off.
+# What log values mean depends on their scale, so the filters that undo the logarithm are off.
 @pytest.mark.parametrize(
     "call",
-    [*SCALE_FREE.values(), partial(allboost, min_fold_change=None)],
+    [*SCALE_FREE.values(), partial(allboost, noise_level=None)],
     ids=[*SCALE_FREE, "filtered"],
 )
 def test_scaling_genes_changes_no_boosted_choice(call, data, random):

@@ -35,13 +35,17 @@ def symbol_column(var: pd.DataFrame) -> str | None:
     return min(texts, key=lambda column: are_ids(var[column].to_numpy()), default=None)
 
 
-def find_genes(wanted: Any, var: pd.DataFrame) -> Ints:
-    """The positions of one or several genes, each once. Beside IDs, symbols serve as names."""
+def find_genes(wanted: Any, var: pd.DataFrame, column: Any = None) -> Ints:
+    """The positions of one or several genes, each once.
+
+    Symbols serve as names too: those of a `column`, or any that stand beside IDs.
+    """
+    column = symbol_column(var) if column is None else column
     positions = []
     for name in dict.fromkeys(_checks.as_list(wanted)):
         if not isinstance(name, str):
             raise TypeError(f"Genes are given by name, not as {name!r}.")
-        names = var.index if name in var.index else gene_names(var, symbol_column(var))
+        names = var.index if name in var.index else gene_names(var, column)
         if name not in names:
             raise _checks.unknown(name, var.index.union(names, sort=False), "gene")
         found = np.sort(names.get_indexer_for([name]))

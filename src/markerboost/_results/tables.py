@@ -8,7 +8,7 @@ from .._inputs.dataset import Inputs
 from .._inputs.expression import Expression
 from .._methods.refits import Stop
 from .._methods.signatures import Side, Signature
-from .._types import Array, Floats
+from .._types import Array, Floats, Ints
 
 Table = dict[str, Array]
 
@@ -57,7 +57,7 @@ def tabulate(
         "n_left_out": len(dataset.labels) - n_labelled,
         "alpha": np.array([signature.alpha for signature in found]),
     }
-    markers, path = _markers_and_path(found, inputs.expression)
+    markers, path = _markers_and_path(found, np.array([n_cells, n_reference]), inputs.expression)
     tables = {"markers": markers, "path": path, "alternatives": _alternatives(found)}
     names = inputs.gene_names
     for table in tables.values():
@@ -71,7 +71,7 @@ def tabulate(
 
 
 def _markers_and_path(
-    signatures: Sequence[Signature], expression: Expression
+    signatures: Sequence[Signature], side_sizes: Ints, expression: Expression
 ) -> tuple[Table, Table]:
     """Their `group` is a place among the signatures."""
     sizes = np.array([len(signature.genes) for signature in signatures])
@@ -86,18 +86,13 @@ def _markers_and_path(
 
     group = Side(*np.hstack([signature.group for signature in signatures]))
     reference = Side(*np.hstack([signature.reference for signature in signatures]))
-    # A continuous target has no reference, and among values with a sign a zero means nothing.
-    undefined = np.isnan(reference.means) | (expression.scale == "signed")
-    means = np.where(undefined, np.nan, [group.means, reference.means])
     markers = {
         "group": owners,
         "position": genes,
         "coefficient": paths[-1].copy(),
         "importance": np.concatenate([signature.importance for signature in signatures]),
         "step": np.where(mandatory, 0, changed.argmax(axis=0) + 1),
-        "logfoldchanges": log_fold_changes(means[0], means[1], expression),
-        "pct_nz_group": np.where(undefined, np.nan, group.fractions),
-        "pct_nz_reference": np.where(undefined, np.nan, reference.fractions),
+        **comparison(group, reference, side_sizes[:, owners], expression),
         "mean": group.means.copy(),
         "std": np.concatenate([signature.spreads for signature in signatures]),
         "mandatory": mandatory,
@@ -115,11 +110,33 @@ def _markers_and_path(
     return markers, path
 
 
-def log_fold_changes(inside: Floats, outside: Floats, expression: Expression) -> Floats:
-    """As scanpy computes them: of the means, taken back from the log scale."""
+def comparison(group: Side, reference: Side, sizes: Ints, expression: Expression) -> Table:
+    """The columns of fold change and detection. `sizes` are the cells of the two sides."""
+    # A continuous target has no reference, and among values with a sign a zero means nothing.
+    undefined = np.isnan(reference.means) | (expression.scale == "signed")
+    means = np.where(undefined, np.nan, [group.means, reference.means])
+    fractions = np.where(undefined, np.nan, [group.fractions, reference.fractions])
+    return {
+        "logfoldchanges": _log_fold_changes(means, fractions, sizes.reshape(2, -1), expression),
+        "pct_nz_group": fractions[0].copy(),
+        "pct_nz_reference": fractions[1].copy(),
+    }
+
+
+def _log_fold_changes(
+    means: Floats, fractions: Floats, sizes: Ints, expression: Expression
+) -> Floats:
+    """As scanpy's, of the means taken back from the log scale, but without its pseudocount.
+
+    A side without the gene gets about the mean that half of one cell would give it. The fold change
+    is then as large as its cells can show: with none expected to have the gene, there is none.
+    """
+    n_expected = sizes * fractions[::-1]
+    means = np.where(fractions == 0, means[::-1] / (1 + 2 * n_expected), means)
     if expression.scale == "log":
-        inside, outside = np.expm1(np.array([inside, outside]) * np.log(expression.log_base))
-    return np.log2((inside + 1e-9) / (outside + 1e-9))
+        means = np.expm1(means * np.log(expression.log_base))
+    inside, outside = np.where(fractions.sum(axis=0) == 0, 1.0, means)
+    return np.log2(inside / outside)
 
 
 def _alternatives(signatures: Sequence[Signature]) -> Table:

@@ -33,8 +33,12 @@ def differs_beyond_depth(
 def _group_z_scores(sides: Sides, response: Response, common: Ints, genes: Ints) -> Floats:
     """The signed root of the quasi-Poisson deviance, which allows for skewed counts."""
     means = sides.unlogged_means(response.rows, genes)
-    dispersions = _dispersions(*sides.unlogged(response.rows, common))
-    dispersions = dispersions[:, common.searchsorted(genes)]
+    tallies = sides.unlogged(response.rows, common)
+    dispersions = _dispersions(*tallies)[:, common.searchsorted(genes)]
+    if sides.design.dataset.unnormalised:
+        ratio = _depth_ratio(*tallies)
+        means[1] *= ratio
+        dispersions[1] *= ratio
     # Made-up values may have no noise at all.
     dispersions = np.maximum(dispersions, 1e-12 * means.sum(axis=0))
     weights = np.array(response.sizes)[:, None] / dispersions
@@ -52,6 +56,12 @@ def _continuous_z_scores(sides: Sides, response: Response, column: int, genes: I
     variances = np.maximum(scatter, 1e-12 * cells.squares) / design.n_cells
     products = design.unlogged_value_products(column)[genes] / response.unit
     return products / np.sqrt(response.norm * variances)
+
+
+def _depth_ratio(group: Tally, reference: Tally) -> float:
+    """For counts that nobody normalised: that of a typical gene's means."""
+    seen = (group.counts > 0) & (reference.counts > 0)
+    return float(np.median(group.means[seen] / reference.means[seen])) if seen.any() else 1.0
 
 
 def _dispersions(group: Tally, reference: Tally) -> Floats:

@@ -1,5 +1,6 @@
 """Readers: stored results as tables."""
 
+from ._genes import genes_df
 from ._model import model
 from ._panel import panel_df, panel_scores_df
 from ._tables import (
@@ -15,6 +16,7 @@ from ._tables import (
 __all__ = [
     "alternatives_df",
     "confusion_df",
+    "genes_df",
     "marker_dict",
     "markers_df",
     "model",

@@ -39,7 +39,8 @@ def markers_df(
         The step at which the gene entered, from 1; 0 for a mandatory gene.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         The log2 fold change as scanpy computes it, and the fractions of cells in which the gene
-        is detected. NaN for data with negative values and for continuous targets.
+        is detected. A side in which no cell has the gene counts as if half of one had, in place of
+        scanpy's pseudocount. NaN for data with negative values and for continuous targets.
     `mean`, `std`
         Of the fitted values: the mean in the group, and the standard deviation over the group and
         its reference.
@@ -100,7 +101,8 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
         and why nothing is stable or why the bound is NaN.
     `precision`, `recall`, `f1`, `auroc`, `confused_with`
         After `tl.evaluate`: the held-out scores, and the groups that this one cannot be told from,
-        joined by "; ". Those are the groups with which it swaps a fifth of the cells or more.
+        joined by "; ". Those are the groups with which it swaps a fifth of the cells or more,
+        of those that go to the other group or to their commonest place.
     """
     result = _results.read(adata, key)
     table = result.table("summary")
@@ -169,8 +171,8 @@ def alternatives_df(
 ) -> pd.DataFrame:
     """For each chosen gene, the correlated genes that could stand in for it.
 
-    A sparse fit keeps few of several similar genes. Look here for a familiar marker that is
-    missing. Stand-ins are sought among the group's 40 strongest candidates and those that came
+    A sparse fit keeps few of several similar genes. To ask about a gene that is missing, use
+    `genes_df`. Stand-ins are sought among the group's 40 strongest candidates and those that came
     second at some step, and are listed from a correlation of 0.2. The parameters are those of
     `markers_df`.
 

@@ -10,8 +10,9 @@ from .. import _checks, _results
 from .._inputs.dataset import Inputs
 from .._inputs.genes import find_genes
 from .._matrix.threads import map_threads
+from .._methods.signatures import Side
 from .._results.store import check_writable, storable
-from .._results.tables import log_fold_changes
+from .._results.tables import comparison
 from .._types import Bools, Floats, Ints
 from ._fit import copied
 
@@ -163,13 +164,14 @@ def _comparisons(inputs: Inputs) -> Callable[[str], tuple[Floats, Floats]]:
         return [tally[side].sum(axis=0) for tally in tallies]
 
     def compare(name: str) -> tuple[Floats, Floats]:
-        mean, variance = _mean_and_error(*added(contrasts[name].group))
-        other, other_variance = _mean_and_error(*added(contrasts[name].reference))
+        sides = added(contrasts[name].group), added(contrasts[name].reference)
+        (mean, variance), (other, other_variance) = (_mean_and_error(*side) for side in sides)
         statistics = (mean - other) / np.sqrt(variance + other_variance + 1e-30)
         statistics[moments.lows == moments.highs] = 0.0
-        if dataset.scale == "signed":
-            return statistics, np.full(len(mean), np.nan)
-        return statistics, log_fold_changes(mean.clip(0), other.clip(0), inputs.expression)
+        sizes = np.array([side[0] for side in sides])
+        group = Side(mean, sides[0][-1] / sizes[0])
+        reference = Side(other, sides[1][-1] / sizes[1])
+        return statistics, comparison(group, reference, sizes, inputs.expression)["logfoldchanges"]
 
     return compare
 

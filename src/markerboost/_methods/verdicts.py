@@ -1,0 +1,87 @@
+"""Why a gene is or is not in a signature."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._solvers.block_sums import BlockSums, batches
+from .._solvers.dataset import Contrast, Dataset
+from .._solvers.design import Design
+from .._solvers.products import Combination, products
+from .._solvers.response import response_of
+from .._solvers.screening import Filters, Screen
+from .._types import Array, Floats, Ints
+from .alternatives import MIN_CORRELATION
+from .signatures import Side
+
+# Genes with these statuses are real markers, for which a chosen gene may stand in.
+_REAL = ["outranked", "prominence"]
+
+
+class Verdicts(NamedTuple):
+    """Of one contrast. Arrays run over the genes that were asked about."""
+
+    statuses: Array  # "chosen", "stood in for", "outranked", or the filter that stopped the gene
+    stand_ins: Ints  # or -1
+    correlations: Floats  # with the stand-in
+    group: Side
+    reference: Side
+
+
+def find_verdicts(
+    dataset: Dataset,
+    contrasts: Sequence[Contrast],
+    filters: Filters,
+    chosen: Mapping[str, Ints],
+    genes: Ints,
+) -> dict[str, Verdicts]:
+    """By contrast, given the genes that each has `chosen`. Two passes."""
+    verdicts = {}
+    for batch in batches(dataset, contrasts):
+        designs = BlockSums(dataset, batch).designs()
+        screen_of = {design: Screen(design, filters) for design in set(designs.values())}
+        owners = [designs[contrast.name] for contrast in batch for _ in chosen[contrast.name]]
+        members = np.concatenate([chosen[contrast.name] for contrast in batch])
+        onto = np.union1d(members, genes)
+        fits = [Combination(gene, np.ones(1)) for gene in members[:, None]]
+        inner = products(owners, fits, onto)[:, onto.searchsorted(genes)]
+        ends = np.cumsum([len(chosen[contrast.name]) for contrast in batch])
+        for contrast, rows in zip(batch, np.split(inner, ends[:-1]), strict=True):
+            design = designs[contrast.name]
+            statuses = _first_failures(screen_of[design], design, contrast, genes)
+            statuses[np.isin(genes, chosen[contrast.name])] = "chosen"
+            stand_ins, correlations = _closest(design, chosen[contrast.name], genes, rows)
+            stands_in = np.isin(statuses, _REAL) & (np.abs(correlations) >= MIN_CORRELATION)
+            statuses[stands_in] = "stood in for"
+            verdicts[contrast.name] = Verdicts(
+                statuses=statuses,
+                stand_ins=np.where(stands_in, stand_ins, -1),
+                correlations=np.where(stands_in, correlations, np.nan),
+                group=Side.of(design.stats, design.rows_of(contrast.group), genes),
+                reference=Side.of(design.stats, design.rows_of(contrast.reference), genes),
+            )
+    return verdicts
+
+
+def _first_failures(screen: Screen, design: Design, contrast: Contrast, genes: Ints) -> Array:
+    response = response_of(design, contrast)
+    if response.reason:
+        return np.full(len(genes), "not fitted", object)
+    statuses = np.full(len(genes), "outranked", object)
+    stages, _ = screen.stages(contrast, response)
+    for name, passed in reversed(stages.items()):
+        statuses[~passed[genes]] = name
+    statuses[~design.usable[genes]] = "constant"
+    statuses[~design.dataset.allowed[genes]] = "mask_var"
+    return statuses
+
+
+def _closest(design: Design, chosen: Ints, genes: Ints, inner: Floats) -> tuple[Ints, Floats]:
+    """For each gene the chosen one that is most like it, from chosen × genes inner products."""
+    if not len(chosen):
+        return np.full(len(genes), -1), np.zeros(len(genes))
+    lengths = np.sqrt(np.where(design.usable, design.adjusted, np.inf))
+    correlations = inner / lengths[chosen, None] / lengths[genes]
+    best = np.abs(correlations).round(10).argmax(axis=0)
+    return chosen[best], correlations[best, np.arange(len(genes))]

@@ -11,7 +11,7 @@ from .. import _checks, _results
 from .._inputs.genes import find_genes
 from .._matrix.threads import serial_blas
 from .._methods.signatures import Side
-from .._methods.verdicts import Verdicts, find_verdicts
+from .._methods.statuses import Statuses, find_statuses
 from .._results.tables import comparison
 from ._names import named
 
@@ -86,25 +86,25 @@ def genes_df(
     chosen |= {str(name): rows.to_numpy() for name, rows in markers.groupby("group")["position"]}
     contrasts = {contrast.name: contrast for contrast in inputs.reported}
     fitted = [contrast for contrast in inputs.fitted if contrast.name in chosen]
-    found = find_verdicts(inputs.dataset, fitted, filters, chosen, positions)
+    by_group = find_statuses(inputs.dataset, fitted, filters, chosen, positions)
 
     names = inputs.gene_names
     tables = []
     for name in groups:
-        verdicts = found.get(name) or _not_fitted(len(positions))
-        sizes = np.array(inputs.dataset.side_sizes(contrasts[name]) if name in found else (0, 0))
+        found = by_group.get(name) or _not_fitted(len(positions))
+        sizes = np.array(inputs.dataset.side_sizes(contrasts[name]) if name in by_group else (0, 0))
         # A gene stands in for itself until the names are in place.
-        stand_ins = np.where(verdicts.stand_ins < 0, positions, verdicts.stand_ins)
+        stand_ins = np.where(found.stand_ins < 0, positions, found.stand_ins)
         columns = {
             "names": names[positions],
             "position": positions,
             "group": name,
-            "status": verdicts.statuses,
+            "status": found.words,
             "alternative": names[stand_ins],
             "alternative_position": stand_ins,
-            "correlation": verdicts.correlations,
-            **comparison(verdicts.group, verdicts.reference, sizes, inputs.expression),
-            "reason": [_REASONS[status] for status in verdicts.statuses],
+            "correlation": found.correlations,
+            **comparison(found.group, found.reference, sizes, inputs.expression),
+            "reason": [_REASONS[status] for status in found.words],
         }
         tables.append(pd.DataFrame(columns))
     by_gene = pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
@@ -116,8 +116,8 @@ def genes_df(
     return table.rename(columns=renames)
 
 
-def _not_fitted(n_genes: int) -> Verdicts:
+def _not_fitted(n_genes: int) -> Statuses:
     unknown = np.full(n_genes, np.nan)
     statuses = np.full(n_genes, "not fitted", object)
     side = Side(unknown, unknown)
-    return Verdicts(statuses, np.full(n_genes, -1), unknown, side, side)
+    return Statuses(statuses, np.full(n_genes, -1), unknown, side, side)

@@ -19,25 +19,25 @@ from .signatures import Side
 _REAL = ["outranked", "prominence"]
 
 
-class Verdicts(NamedTuple):
+class Statuses(NamedTuple):
     """Of one contrast. Arrays run over the genes that were asked about."""
 
-    statuses: Array  # "chosen", "stood in for", "outranked", or the filter that stopped the gene
+    words: Array  # "chosen", "stood in for", "outranked", or the filter that stopped the gene
     stand_ins: Ints  # or -1
     correlations: Floats  # with the stand-in
     group: Side
     reference: Side
 
 
-def find_verdicts(
+def find_statuses(
     dataset: Dataset,
     contrasts: Sequence[Contrast],
     filters: Filters,
     chosen: Mapping[str, Ints],
     genes: Ints,
-) -> dict[str, Verdicts]:
+) -> dict[str, Statuses]:
     """By contrast, given the genes that each has `chosen`. Two passes."""
-    verdicts = {}
+    found = {}
     for batch in batches(dataset, contrasts):
         designs = BlockSums(dataset, batch).designs()
         screen_of = {design: Screen(design, filters) for design in set(designs.values())}
@@ -54,14 +54,14 @@ def find_verdicts(
             stand_ins, correlations = _closest(design, chosen[contrast.name], genes, rows)
             stands_in = np.isin(statuses, _REAL) & (np.abs(correlations) >= MIN_CORRELATION)
             statuses[stands_in] = "stood in for"
-            verdicts[contrast.name] = Verdicts(
-                statuses=statuses,
+            found[contrast.name] = Statuses(
+                words=statuses,
                 stand_ins=np.where(stands_in, stand_ins, -1),
                 correlations=np.where(stands_in, correlations, np.nan),
                 group=Side.of(design.stats, design.rows_of(contrast.group), genes),
                 reference=Side.of(design.stats, design.rows_of(contrast.reference), genes),
             )
-    return verdicts
+    return found
 
 
 def _first_failures(screen: Screen, design: Design, contrast: Contrast, genes: Ints) -> Array:

@@ -127,6 +127,7 @@ def test_find(counts):
             "allboost",
             {"direction": "both", "min_fraction": 0, "noise_level": None},
         ),
+        ("--min-fold-change 12", "allboost", {"min_fold_change": 12}),
     ],
 )
 def test_options_reach_the_library(counts, flags, tool, keywords):
@@ -217,6 +218,39 @@ def test_results_are_drafted_with_the_rights_of_their_folder(monkeypatch):
     )
     run(f"{FIND} --no-figures")
     assert modes == [Path("out").stat().st_mode]
+
+
+def test_codes_or_a_quantity(counts):
+    counts.obs["age"] = np.array([20, 35, 41, 70])[counts.obs["donor"].cat.codes]
+    save(counts)
+    command = f"{FIND} --csv-only --overwrite --covariate age"
+    assert refused(command).endswith("Name it in --categorical or in --numeric.")
+    run(f"{command} --categorical age")
+    assert_same_markers(mb.tl.allboost(counts, "cell_type", covariates="donor", copy=True))
+    run(f"{command} --numeric age")
+    counts.obs["age"] = counts.obs["age"] + 0.5
+    assert_same_markers(mb.tl.allboost(counts, "cell_type", covariates="age", copy=True))
+    assert "--numeric donor: " in refused(f"{command} --numeric donor")
+
+
+@quick
+def test_scaled_genes_under_ids_beside_raw(adata):
+    symbols = adata.var_names
+    adata.var = pd.DataFrame({"feature_name": symbols}, [f"ENSG{k:011}" for k in range(400)])
+    mb.tl.allboost(adata, "cell_type", mandatory_genes="gene_399")
+    scaled = adata[:, :50].copy()
+    scaled.X = scaled.X.toarray() - 1
+    scaled.raw = adata
+    del scaled.uns["markerboost"], scaled.varm["markerboost"]
+    save(scaled)
+    Path("genes.txt").write_text("gene_399")
+    output = run(f"{FIND} --include genes.txt")
+    assert output.count("pass --no-raw") == 1
+    assert_same_markers(adata)
+    assert "gene_399" in output
+    assert "ENSG" not in Path("out/report.html").read_text("utf-8").split('id="settings"')[0]
+    run(f"{FIND} --no-raw --overwrite --csv-only")
+    assert set(table("markers")["names"]) <= set(scaled.var_names)
 
 
 def test_no_figures(counts):

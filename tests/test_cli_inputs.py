@@ -117,6 +117,10 @@ def test_barcode_tables(cells, write):
     assert table("summary")["group"].tolist() == [8, 9, 10, 11, 12]
 
 
+def test_data_without_labels():
+    assert "Give a table of them with --labels" in refused(f"find data.h5ad {OPTIONS}")
+
+
 def test_a_table_of_some_cells(cells):
     cells.obs[100:].rename(index={"AC100-1": "other"}).to_csv("labels.csv")
     output = run(LABELLED)

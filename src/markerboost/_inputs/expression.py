@@ -47,9 +47,7 @@ def take_expression(
     """`known_scale`, from an earlier fit to these values as they are, spares a pass over a file."""
     _checks.one_of("normalize", normalize, ["auto", True, False])
     layer, n_jobs = layer_name(layer), _threads(n_jobs)
-    if use_raw is None:
-        use_raw = layer is None and normalize is not True and _only_raw_is_unscaled(adata, n_jobs)
-    use_raw = _checks.flag("use_raw", use_raw)
+    use_raw = takes_raw(adata, layer, use_raw, normalize)
     var = gene_table(adata, layer, use_raw)
     matrix, name = _open(adata, layer, use_raw, n_jobs)
     totals = None
@@ -82,6 +80,15 @@ def take_expression(
     return Expression(matrix, var, use_raw, False, scale, totals, verdict.unnormalised)
 
 
+def takes_raw(
+    adata: AnnData, layer: str | None, use_raw: bool | None, normalize: bool | str | None
+) -> bool:
+    """Settle `use_raw=None`."""
+    if use_raw is not None:
+        return _checks.flag("use_raw", use_raw)
+    return layer is None and normalize is not True and _only_raw_is_unscaled(adata)
+
+
 def _threads(n_jobs: int | None) -> int:
     """By default as many as scanpy is set to use. If it is not loaded, nobody has set that."""
     if n_jobs is None and "scanpy" in sys.modules:
@@ -95,11 +102,11 @@ def _open(adata: AnnData, layer: str | None, use_raw: bool, n_jobs: int) -> tupl
     return replace(matrix, shuffle=cache(partial(_by_hash, adata.obs_names))), name
 
 
-def _only_raw_is_unscaled(adata: AnnData, n_jobs: int) -> bool:
+def _only_raw_is_unscaled(adata: AnnData) -> bool:
     """As after scanpy's tutorial: z-scores of some genes in `X`, log values of all in `.raw`."""
 
     def is_signed(use_raw: bool) -> bool:
-        return bool((sample_cells(_open(adata, None, use_raw, n_jobs)[0]).data < 0).any())
+        return bool((sample_cells(_open(adata, None, use_raw, n_jobs=1)[0]).data < 0).any())
 
     if adata.raw is None or not is_signed(False) or is_signed(True):
         return False

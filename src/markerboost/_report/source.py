@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from anndata import AnnData
 
-from .. import _checks
+from .. import _checks, _results
 from .._inputs.embedding import embedding_key
+from ..get._names import shown_column
 
 # Twice the pixels of an ordinary screen, but few enough for a browser to decode.
 _DPI = 192
@@ -36,7 +37,10 @@ class Source:
     def genes(self, reader: Callable[..., pd.DataFrame]) -> pd.DataFrame:
         """A table of `get` whose `names` are those to show."""
         table = reader(self.adata, key=self.key, gene_symbols=self.gene_symbols)
-        return table.assign(names=table[self.gene_symbols or "names"])
+        return table.assign(names=table[self.symbol_column() or "names"])
+
+    def symbol_column(self) -> str | None:
+        return shown_column(self.adata, _results.read(self.adata, self.key), self.gene_symbols)
 
     def plot(self, name: str, *, has_genes: bool = True, **keywords: Any) -> Image | None:
         """A function of `pl`."""

@@ -65,6 +65,11 @@ def main(traceback: bool) -> None:
     help="The share of a group's cells in which a gene must be detected (0.1).",
 )
 @click.option(
+    "--min-fold-change",
+    **shared.number_or(float, "none"),
+    help="How many times higher a gene must be. By default, judged against the group's best genes.",
+)
+@click.option(
     "--noise-level",
     **shared.number_or(float, "none"),
     help="A bound on the chance that a group with no real marker gets one (0.05).",

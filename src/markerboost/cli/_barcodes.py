@@ -1,7 +1,7 @@
 """Columns for `obs` from a table with a row per barcode, as Cell Ranger and Loupe write it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ _FIRST_WELL = r"[-.]1$"
 _AXIS = re.compile(r"(?:X_)?(umap|t-?sne)[-_ ]?([12])", re.IGNORECASE)
 
 
-def add_columns(adata: AnnData, path: Path, quantities: Sequence[str]) -> None:
+def add_columns(adata: AnnData, path: Path, quantities: Collection[str]) -> None:
     """Columns are labels, except for `quantities` that hold numbers, and an embedding's axes."""
     table = read_table(path).map(unescaped).astype("str").dropna(how="all")
     cells = adata.obs_names.astype(str).str.replace(_FIRST_WELL, "", regex=True)

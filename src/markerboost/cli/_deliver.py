@@ -64,10 +64,13 @@ def _with_explanations(
     adata: AnnData, results: Results, options: Options, given: Mapping[str, str]
 ) -> dict[str, pd.DataFrame]:
     settings = {"markerboost": __version__, **given, **stored_settings(adata, results.key)}
+    has_genes = any("names" in table for table in results.tables.values())
+    source = Source(adata, results.key, options.gene_symbols)
+    symbols = source.symbol_column() if has_genes else None
     return {
         **results.tables,
         "settings": pd.DataFrame(settings.items(), columns=["setting", "value"]),
-        "columns": explained(results.tables, options.gene_symbols),
+        "columns": explained(results.tables, symbols),
     }
 
 

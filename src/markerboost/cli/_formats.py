@@ -29,7 +29,7 @@ class Wanted(NamedTuple):
     """Which matrix will be used, whether to leave it on disk, and which columns of `obs`."""
 
     layer: str | None
-    use_raw: bool
+    use_raw: bool | None
     from_disk: bool | None
     columns: Sequence[str] = ()
 
@@ -40,7 +40,7 @@ def read(path: Path, wanted: Wanted, files: ExitStack) -> AnnData:
         with _reading(path, "a 10x matrix"):
             return _read_mtx(matrix)
     if path.is_dir() or path.suffix.lower() == ".zip":
-        with _reading(path, "a zarr store, and it holds no matrix.mtx"):
+        with _reading(path, "a zarr store (it holds no matrix.mtx)"):
             store = path if path.is_dir() else files.enter_context(ZipStore(path, mode="r"))
             return _read_anndata(zarr.open_group(store, mode="r"), wanted)
     with _reading(path, "an h5ad, h5mu, loom or 10x h5 file"):
@@ -90,7 +90,10 @@ def _read_anndata(root: Any, wanted: Wanted) -> AnnData:
     raw = None
     if "raw/X" in root:
         check_table(root["raw/var"])
-        raw = {"X": matrix(root["raw/X"], used=wanted.use_raw), "var": read_elem(root["raw/var"])}
+        raw = {
+            "X": matrix(root["raw/X"], used=bool(wanted.use_raw)),
+            "var": read_elem(root["raw/var"]),
+        }
     layers = _members(root, "layers")
     uns = _members(root, "uns")
     obsm = _members(root, "obsm")

@@ -9,16 +9,16 @@ from anndata import AnnData
 
 from .. import _checks
 from .._inputs.expression import gene_table
-from .._inputs.genes import find_genes, gene_names, take_mask
+from .._inputs.genes import find_genes, gene_names, symbol_column, take_mask
 from .._types import Ints
 from ._messages import note
 from ._options import FitOptions
 
 
-def chosen_genes(adata: AnnData, options: FitOptions) -> tuple[list[str], pd.Series]:
+def chosen_genes(adata: AnnData, options: FitOptions, use_raw: bool) -> tuple[list[str], pd.Series]:
     """The genes that must be in the result, and the mask of those that may."""
-    var = gene_table(adata, options.layer, options.use_raw)
-    symbols = gene_names(var, options.gene_symbols)
+    var = gene_table(adata, options.layer, use_raw)
+    symbols = gene_names(var, options.gene_symbols or symbol_column(var))
 
     def listed(path: Path | None) -> Ints:
         if path is None:

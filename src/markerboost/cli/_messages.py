@@ -14,6 +14,8 @@ _OPTIONS = {
     "normalize=False": "--no-normalize",
     "normalize=True": "--normalize",
     "use_raw=True": "--raw",
+    "use_raw=False": "--no-raw",
+    "min_fold_change": "--min-fold-change",
     "either layer": "either --layer",
     "layer=": "--layer",
     "gene_symbols=": "--gene-symbols ",
@@ -30,10 +32,17 @@ _OPTIONS = {
 }
 # Not in quotes or in a path: `n_genes` is also a common name for a column.
 _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _OPTIONS))})(?:(?<==)|(?![\w/]))")
+# Advice on editing an AnnData, and the options that do the same.
+_ADVICE = {
+    r"For codes, make it categorical: .*": "Name it in --categorical or in --numeric.",
+    r"For a continuous target use .* categorical\.": "For labels, name it in --categorical.",
+}
 
 
 def one_line(message: object) -> str:
     text = " ".join(line.strip() for line in str(message).splitlines())
+    for advice, replacement in _ADVICE.items():
+        text = re.sub(advice, replacement, text)
     return _KEYWORD.sub(lambda match: _OPTIONS[match[1]], text)
 
 

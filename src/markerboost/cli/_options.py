@@ -26,9 +26,11 @@ class Options:
     formats: tuple[str, ...]
     no_figures: bool
     labels: tuple[Path, ...]
+    categorical: tuple[str, ...]
+    numeric: tuple[str, ...]
     subset: tuple[tuple[str, str], ...]
     layer: str | None
-    use_raw: bool
+    use_raw: bool | None
     normalize: bool | None
     gene_symbols: str | None
     from_disk: bool | None
@@ -78,6 +80,7 @@ class FindOptions(FitOptions):
     alpha: float | Literal["cv"] | None
     direction: str | None
     min_fraction: float | None
+    min_fold_change: float | Literal["none"] | None
     noise_level: float | Literal["none"] | None
     stability: bool
     evaluate: bool
@@ -186,6 +189,12 @@ matrix = _together(
         help="A table of barcodes, whose other columns join obs. May be repeated.",
     ),
     click.option(
+        "--categorical", multiple=True, metavar="KEY", help="A column whose numbers are codes."
+    ),
+    click.option(
+        "--numeric", multiple=True, metavar="KEY", help="A covariate whose numbers are a quantity."
+    ),
+    click.option(
         "--subset",
         multiple=True,
         metavar="COLUMN=VALUE",
@@ -193,7 +202,12 @@ matrix = _together(
         help="Use only these cells. Repeat it to allow more values, or to restrict more columns.",
     ),
     click.option("--layer", metavar="NAME", help="Use this layer in place of X."),
-    click.option("--raw", "use_raw", is_flag=True, help="Use .raw in place of X."),
+    click.option(
+        "--raw/--no-raw",
+        "use_raw",
+        default=None,
+        help="Whether to use .raw in place of X. By default, if only X holds z-scores.",
+    ),
     click.option(
         "--normalize/--no-normalize",
         default=None,
@@ -202,7 +216,7 @@ matrix = _together(
     click.option(
         "--gene-symbols",
         metavar="COLUMN",
-        help="The column of var with the names to use for genes.",
+        help="The column of var with the names to use for genes. Beside IDs, it is found unasked.",
     ),
     click.option(
         "--from-disk/--in-memory",

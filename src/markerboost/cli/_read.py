@@ -27,8 +27,25 @@ def opened(options: Options, quantities: Sequence[str] = ()) -> Iterator[AnnData
             warnings.simplefilter("ignore", OldFormatWarning)
             adata = _formats.read(options.data, wanted, files)
         for path in options.labels:
-            add_columns(adata, path, quantities)
+            add_columns(adata, path, set(quantities) - set(options.categorical))
+        if adata.obs.columns.empty and options.obs_columns():
+            raise ValueError(f"{options.data} holds no labels. Give a table of them with --labels.")
+        _declare(adata, options)
         yield _subset(adata, options) if options.subset else adata
+
+
+def _declare(adata: AnnData, options: Options) -> None:
+    """Whole numbers may be codes or a quantity. The library tells by the type and the values."""
+    for name in options.categorical:
+        adata.obs[name] = obs_column(adata, name).astype("category")
+    for name in options.numeric:
+        if name in options.categorical:
+            raise ValueError(f"{name!r} cannot be both --categorical and --numeric.")
+        try:
+            values = obs_column(adata, name).astype(float)
+        except ValueError as error:
+            raise ValueError(f"--numeric {name}: {error}") from error
+        adata.obs[name] = (values - values.mean()) / (values.std() or 1)
 
 
 def _subset(adata: AnnData, options: Options) -> AnnData:

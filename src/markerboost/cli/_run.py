@@ -11,7 +11,9 @@ from anndata import AnnData
 
 from .. import get, tl
 from .._inputs.cells import obs_column
+from .._inputs.expression import takes_raw
 from .._report import report
+from .._report.source import Source
 from .._results.model import load_model
 from ._deliver import Results, deliver
 from ._folder import Folder
@@ -30,17 +32,16 @@ def find(options: FindOptions) -> None:
         alpha=options.alpha,
         direction=options.direction,
         min_fraction=options.min_fraction,
+        min_fold_change=options.min_fold_change,
         noise_level=options.noise_level,
     )
-    if options.noise_level == "none":
-        solver["noise_level"] = None
+    solver = {name: None if value == "none" else value for name, value in solver.items()}
     resampling = _given(sample_key=options.sample_key, rng=options.rng, n_jobs=options.n_jobs)
     with opened(options, options.covariates) as adata:
         if options.sample_key is not None:  # a misspelt one should fail before the fit
             obs_column(adata, options.sample_key)
-        include, mask = chosen_genes(adata, options)
-        fit = getattr(tl, options.method)
-        fit(adata, mandatory_genes=include, mask_var=mask, **_fit_keywords(options), **solver)
+        include, keywords = _fit_keywords(adata, options)
+        getattr(tl, options.method)(adata, mandatory_genes=include, **keywords, **solver)
 
         checks: dict[str, pd.DataFrame] = {}
         if options.stability:
@@ -72,8 +73,8 @@ def panel(options: FitOptions) -> None:
     key = "markerboost_panel"
     symbols = options.gene_symbols
     with opened(options, options.covariates) as adata:
-        include, mask = chosen_genes(adata, options)
-        tl.panel(adata, include=include, mask_var=mask, **_fit_keywords(options))
+        include, keywords = _fit_keywords(adata, options)
+        tl.panel(adata, include=include, **keywords)
         genes = get.panel_df(adata, gene_symbols=symbols)
         tables = {
             "panel": genes,
@@ -81,7 +82,7 @@ def panel(options: FitOptions) -> None:
             "panel_scores": get.panel_scores_df(adata),
         }
         accuracy, f1 = genes[["accuracy", "macro_f1"]].iloc[-1]
-        names = " ".join(genes[symbols or "names"])
+        names = " ".join(Source(adata, key, symbols).genes(get.panel_df)["names"])
         results = Results(
             key=key,
             tables=tables,
@@ -160,8 +161,12 @@ def _matrix_keywords(options: Options) -> dict[str, Any]:
     )
 
 
-def _fit_keywords(options: FitOptions) -> dict[str, Any]:
-    return _matrix_keywords(options) | _given(
+def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[list[str], dict[str, Any]]:
+    """The genes to include, for which each tool has its own keyword, and the shared keywords."""
+    use_raw = takes_raw(adata, options.layer, options.use_raw, options.normalize)
+    include, mask = chosen_genes(adata, options, use_raw)
+    keywords = _matrix_keywords(options) | {"use_raw": use_raw, "mask_var": mask}
+    return include, keywords | _given(
         groupby=options.groupby,
         groups=options.groups,
         reference=None if options.reference == ("rest",) else options.reference,
@@ -172,7 +177,8 @@ def _fit_keywords(options: FitOptions) -> dict[str, Any]:
 
 
 def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:
-    signatures = get.marker_dict(adata, gene_symbols=gene_symbols)
+    shown = Source(adata, "markerboost", gene_symbols).symbol_column()
+    signatures = get.marker_dict(adata, gene_symbols=shown)
     summary = get.summary_df(adata)
     genes = [" ".join(signatures[row.group]) or f"({row.reason})" for row in summary.itertuples()]
     return _aligned(summary["group"].tolist(), summary["n_cells"].tolist(), genes)

@@ -78,7 +78,7 @@ def dotplot(
         return layout.finish({"mainplot_ax": layout.note(ax, "No genes", reason)}, show)
     rows = [name for name, size in zip(labels.names, labels.sizes, strict=True) if size]
     if len(rows) > MAX_PANELS or len(genes) > _MAX_GENES:
-        raise ValueError(
+        raise layout.TooLargeError(
             f"There are {len(rows):,} rows and {len(genes):,} genes; the limits are {MAX_PANELS} "
             f"and {_MAX_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
         )

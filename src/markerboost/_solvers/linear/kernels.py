@@ -148,7 +148,7 @@ def xgboost_sweep(
     columns: Columns,
     features: Ints,
     derivatives: tuple[Floats, Floats],
-    rule: tuple[float, float, float, float],
+    rule: tuple[float, ...],
     weights: Floats,
     margins: Floats,
 ) -> None:

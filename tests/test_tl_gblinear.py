@@ -107,5 +107,5 @@ def test_readers_and_plots_serve_it(pbmc):
     assert_array_equal(path.groupby("rank")["step"].first(), markers["step"])
     assert markers["step"].nunique() > 1
     assert len(mb.get.alternatives_df(pbmc, "CD19+ B"))
-    [ax] = mb.pl.paths(pbmc, groups="CD19+ B", show=False)
+    [ax] = mb.pl.paths(pbmc, groups="CD19+ B", standardize=False, show=False)
     assert [line.get_ydata()[-1] for line in ax.lines] == markers["coefficient"].tolist()

@@ -306,6 +306,15 @@ def test_a_lost_chunk_of_names_or_labels(counts, tmp_path, caplog):
     assert "obs/cell_type" in caplog.text
 
 
+def test_lost_names_in_the_layout_of_numbered_columns(counts, tmp_path):
+    counts.write_zarr(tmp_path / "a.zarr", compat="0.14")
+    obs = zarr.open_group(tmp_path / "a.zarr/obs", mode="r")
+    check_table(obs, ["cell_type"])
+    os.remove(next((tmp_path / "a.zarr/obs/column_0").rglob("c/0")))
+    with pytest.raises(ValueError, match="names in"):
+        check_table(obs)
+
+
 def test_nan_is_named(adata):
     adata.X = adata.X.toarray()
     adata.X[700, 300] = np.nan

@@ -37,10 +37,17 @@ def check_table(group: Any, columns: Iterable[str] = ()) -> None:
     """Refuse a stored `obs` or `var` that lacks some of its names, or labels in these columns."""
     if not in_zarr(group):
         return
-    _check_names(group[group.attrs["_index"]])
-    for name in columns:
-        if name in group and group[name].attrs.get("encoding-type") == "categorical":
-            _check_labels(group[name])
+    attrs = group.attrs
+    if "df:columns" in attrs:  # zarr's convention for data frames numbers the columns
+        keys = {name: f"column_{k}" for k, name in enumerate(attrs["df:columns"])}
+        index = f"column_{attrs['df:index']}"
+    else:
+        keys = {name: name for name in attrs.get("column-order", ())}
+        index = attrs["_index"]
+    _check_names(group[index])
+    for column in (group[keys[name]] for name in columns if name in keys):
+        if column.attrs.get("encoding-type") == "categorical":
+            _check_labels(column)
 
 
 def _check_labels(column: Any) -> None:

@@ -10,7 +10,7 @@ from scipy.special import kl_div, ndtri
 
 from .._types import Bools, Floats, Ints
 from .response import Response
-from .sides import Sides, Tally
+from .sides import Sides, Tally, median
 
 
 def differs_beyond_depth(
@@ -33,51 +33,48 @@ def differs_beyond_depth(
 def _group_z_scores(sides: Sides, response: Response, common: Ints, genes: Ints) -> Floats:
     """The signed root of the quasi-Poisson deviance, which allows for skewed counts."""
     means = sides.unlogged_means(response.rows, genes)
-    tallies = sides.unlogged(response.rows, common)
-    dispersions = _dispersions(*tallies)[:, common.searchsorted(genes)]
+    tally = sides.unlogged(response.rows, common)
+    dispersions = _dispersions(tally, common.searchsorted(genes))
     if sides.design.dataset.unnormalised:
-        ratio = _depth_ratio(*tallies)
+        ratio = _depth_ratio(tally)
         means[1] *= ratio
         dispersions[1] *= ratio
     # Made-up values may have no noise at all.
-    dispersions = np.maximum(dispersions, 1e-12 * means.sum(axis=0))
+    dispersions = np.maximum(dispersions, 1e-12 * (means[0] + means[1]))
     weights = np.array(response.sizes)[:, None] / dispersions
-    pooled = (weights * means).sum(axis=0) / weights.sum(axis=0)
-    deviances = 2 * (weights * kl_div(means, pooled)).sum(axis=0)
-    return np.sign(means[0] - means[1]) * np.sqrt(deviances.clip(0))
+    pooled = np.vecdot(weights, means, axis=0) / (weights[0] + weights[1])
+    deviances = 2 * np.vecdot(weights, kl_div(means, pooled), axis=0)
+    return np.copysign(np.sqrt(np.abs(deviances)), means[0] - means[1])
 
 
 def _continuous_z_scores(sides: Sides, response: Response, column: int, genes: Ints) -> Floats:
     design = sides.design
-    cells, _ = sides.unlogged(response.rows, genes)
-    scatter = cells.squares - cells.sums * cells.means
+    tally = sides.unlogged(response.rows, genes)
+    scatter = tally.squares[0] - tally.sums[0] ** 2 / design.n_cells
     if design.covariates.rank:
         scatter -= (design.unlogged_loadings[:, genes] ** 2).sum(axis=0)
-    variances = np.maximum(scatter, 1e-12 * cells.squares) / design.n_cells
+    variances = np.maximum(scatter, 1e-12 * tally.squares[0]) / design.n_cells
     products = design.unlogged_value_products(column)[genes] / response.unit
     return products / np.sqrt(response.norm * variances)
 
 
-def _depth_ratio(group: Tally, reference: Tally) -> float:
+def _depth_ratio(tally: Tally) -> float:
     """For counts that nobody normalised: that of a typical gene's means."""
-    seen = (group.counts > 0) & (reference.counts > 0)
-    return float(np.median(group.means[seen] / reference.means[seen])) if seen.any() else 1.0
+    group, reference = (tally.sums / tally.sizes)[:, tally.counts.all(axis=0)]
+    return median(group / reference) if len(group) else 1.0
 
 
-def _dispersions(group: Tally, reference: Tally) -> Floats:
-    """2 × genes: on each side, the variance of unlogged values over their mean.
+def _dispersions(tally: Tally, places: Ints) -> Floats:
+    """On each side, the variance of unlogged values over their mean, for some of the genes.
 
     It has two parts. Counting noise falls with depth, and is all that most genes have, so it is
-    the side's median over the genes given. What a gene has beyond that is the same on both sides.
+    the side's median over all the genes. What a gene has beyond that is the same on both sides.
     """
-    sides = group, reference
-    observed = np.array([_observed_dispersions(side) for side in sides])
-    seen = [row[side.counts > 0] for row, side in zip(observed, sides, strict=True)]
-    counting = np.array([[np.median(row) if len(row) else 0.0] for row in seen])
-    excess = np.average((observed - counting).clip(0), 0, [side.size for side in sides])
-    return counting + excess
-
-
-def _observed_dispersions(side: Tally) -> Floats:
-    scatter = (side.squares - side.sums * side.means).clip(0)
-    return scatter / max(side.size - 1, 1) / np.where(side.sums > 0, side.means, 1.0)
+    sizes = tally.sizes
+    seen = tally.sums > 0
+    observed = tally.squares / np.where(seen, tally.sums, 1.0) - tally.sums / sizes
+    observed *= sizes / np.maximum(sizes - 1, 1)
+    rows = map(np.compress, seen, observed, strict=True)
+    counting = np.array([[median(row) if len(row) else 0.0] for row in rows])
+    excess = np.maximum(observed.take(places, axis=1) - counting, 0)
+    return counting + sizes.T @ excess / sizes.sum()

@@ -60,16 +60,12 @@ class NoiseFilter:
         n_few, n_many = sorted(response.sizes)
         products = response.products[genes]
         signs = np.sign(products) * (1 if response.sizes[0] == n_few else -1)
-        tallies = self._sides.fitted(response.rows, genes)
         peaks = self._sides.peaks(response.rows, genes)
-        values, cells = [], []
-        for tally, peak, size in zip(tallies, peaks, response.sizes, strict=True):
-            points, shares = tails.atoms(tally, np.where(signs > 0, peak, design.stats.lows[genes]))
-            values.append(signs * points)
-            cells.append(size * shares)
+        extremes = np.where(signs > 0, peaks, design.stats.lows[genes])
+        points, shares = tails.atoms(self._sides.fitted(response.rows, genes), extremes)
+        values = (signs * points).reshape(-1, len(genes))
+        cells = (shares * np.array(response.sizes)[:, None]).reshape(values.shape)
         # The points are those before the covariates, so the variance may be no less than theirs.
         variances = np.maximum(response.variances[genes], design.spreads[genes] ** 2)
         z_scores = np.abs(products) / np.sqrt(response.norm * variances)
-        return tails.permutation_exponent(
-            np.vstack(values), np.vstack(cells), z_scores, n_few, n_many
-        )
+        return tails.permutation_exponent(values, cells, z_scores, n_few, n_many)

@@ -10,16 +10,12 @@ from .design import Design
 
 
 class Tally(NamedTuple):
-    """Sums over the cells of one side. Arrays run over the genes that were asked for."""
+    """Sums over cells, as 2 × genes arrays: those of the group, then those of the reference."""
 
-    size: int
+    sizes: Ints  # 2 × 1
     counts: Floats  # of non-zero values
     sums: Floats
     squares: Floats
-
-    @property
-    def means(self) -> Floats:
-        return self.sums / self.size
 
 
 class Sides:
@@ -32,12 +28,12 @@ class Sides:
         self.design = design
         self._stats = design.stats
 
-    def fitted(self, rows: Ints, genes: Ints) -> tuple[Tally, Tally]:
+    def fitted(self, rows: Ints, genes: Ints) -> Tally:
         """On the scale of the fit."""
         tables = self._stats.counts, self._stats.sums, self._stats.squares
         return self._split(rows, genes, tables, self._fitted_totals)
 
-    def unlogged(self, rows: Ints, genes: Ints) -> tuple[Tally, Tally]:
+    def unlogged(self, rows: Ints, genes: Ints) -> Tally:
         """Before the logarithm, if there was one."""
         if self.design.dataset.scale != "log":
             return self.fitted(rows, genes)
@@ -63,15 +59,14 @@ class Sides:
         differences = products / (norm - coordinates @ coordinates)
         return np.array([group, np.maximum(group - differences, 0)])
 
-    def peaks(self, rows: Ints, genes: Ints) -> tuple[Floats, Floats]:
+    def peaks(self, rows: Ints, genes: Ints) -> Floats:
         """Per side, a value that none of its cells exceeds."""
-        highs = self._stats.highs[genes]
         if not self._stats.has_unlogged:
-            return highs, highs
+            return self._stats.highs[genes]
         peaks = self._stats.peaks.take(genes, axis=1)
         inside = peaks[rows].max(axis=0)
         peaks[rows] = -np.inf
-        return inside, peaks.max(axis=0)
+        return np.array([inside, peaks.max(axis=0)])
 
     @cached_property
     def _fitted_totals(self) -> list[Array]:
@@ -84,14 +79,15 @@ class Sides:
 
     def _split(
         self, rows: Ints, genes: Ints, tables: tuple[Array, ...], totals: list[Array]
-    ) -> tuple[Tally, Tally]:
+    ) -> Tally:
         size = self._size(rows)
-        inside = np.array([_total(table, rows, genes) for table in tables], float)
-        outside = np.array([total.take(genes) for total in totals], float)
-        outside -= inside
+        split = np.empty((3, 2, len(genes)))
+        for sides, table, total in zip(split, tables, totals, strict=True):
+            sides[0] = _total(table, rows, genes)
+            sides[1] = total.take(genes) - sides[0]
         # Subtraction may leave a rounding error where there is nothing.
-        outside[1:] *= outside[0] > 0
-        return Tally(size, *inside), Tally(self.design.n_cells - size, *outside)
+        split[1:, 1] *= split[0, 1] > 0
+        return Tally(np.array([[size], [self.design.n_cells - size]]), *split)
 
     def _size(self, rows: Ints) -> int:
         return sum(self._stats.sizes[rows].tolist())

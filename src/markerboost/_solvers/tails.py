@@ -31,23 +31,23 @@ def most_exponent(n_few: float, n_many: float) -> float:
     return math.lgamma(n_few + n_many + 1) - math.lgamma(n_few + 1) - math.lgamma(n_many + 1)
 
 
-def atoms(side: Tally, extremes: Floats) -> tuple[Floats, Floats]:
-    """A side's values as three points: 3 × genes values, and their shares of its cells.
+def atoms(tally: Tally, extremes: Floats) -> tuple[Floats, Floats]:
+    """Each side's values as three points: 3 × 2 × genes values, and their shares of its cells.
 
     One point is zero. The others have the mean and variance of the non-zero values, with as many
     cells at the `extremes` as these allow: no real values have a heavier tail on that side.
     """
-    counts = side.counts.clip(1)
-    means = side.sums / counts
-    variances = side.squares / counts - means**2
+    counts = np.maximum(tally.counts, 1)
+    means = tally.sums / counts
+    variances = tally.squares / counts - means**2
     gaps = extremes - means
     varies = (variances > 1e-10 * means**2) & (gaps != 0)
-    variances = np.where(varies, variances, 0.0)
-    gaps = np.where(varies, gaps, 1.0)
-    at_extreme = side.counts * variances / (variances + gaps**2)
-    values = [np.zeros_like(means), means - variances / gaps, np.where(varies, extremes, means)]
-    cells = [side.size - side.counts, side.counts - at_extreme, at_extreme]
-    return np.array(values), np.array(cells) / side.size
+    variances *= varies
+    gaps[~varies] = 1.0
+    at_extreme = tally.counts * variances / (variances + gaps**2)
+    values = [np.zeros(means.shape), means - variances / gaps, means + gaps * varies]
+    cells = [tally.sizes - tally.counts, tally.counts - at_extreme, at_extreme]
+    return np.array(values), np.array(cells) / tally.sizes
 
 
 def permutation_exponent(

@@ -25,6 +25,7 @@ CALLS = {
     "tl.gblinear": lambda adata: partial(mb.tl.gblinear, adata, LABELS),
     "tl.stability": lambda adata: partial(mb.tl.stability, fitted(adata)),
     "tl.evaluate": lambda adata: partial(mb.tl.evaluate, fitted(adata)),
+    "tl.tree": lambda adata: partial(mb.tl.tree, adata, LABELS),
     "tl.panel": lambda adata: partial(mb.tl.panel, adata, LABELS, n_genes=50),
     "get.model": lambda adata: partial(mb.get.model, fitted(adata)),
     "tl.annotate": lambda adata: partial(mb.tl.annotate, adata, mb.get.model(fitted(adata))),

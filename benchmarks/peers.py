@@ -1,11 +1,16 @@
 """The other marker tools that several sections run. All take log-normalised values."""
 
+import json
 import os
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cosg
 import numpy as np
 import pandas as pd
 import scanpy as sc
+from scipy import sparse
 
 from .inputs import LABELS
 
@@ -27,3 +32,20 @@ def structboost_arrays(adata):
     x -= x.mean(axis=0)
     targets = pd.get_dummies(adata.obs[LABELS]).to_numpy(np.float32)
     return x, (targets - targets.mean(axis=0)) / targets.std(axis=0)
+
+
+def in_own_environment(peer, adata, columns, known=None):
+    """The answer of a peer in `tree_peers.py`, or `None` unless `PEER_PYTHON` names its Python."""
+    if not (python := os.environ.get(f"{peer.upper()}_PYTHON")):
+        return None
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        sparse.save_npz(folder / "values.npz", sparse.csr_matrix(adata.X), compressed=False)
+        (folder / "genes.json").write_text(json.dumps(adata.var_names.tolist()))
+        (folder / "labels.json").write_text(json.dumps(adata.obs[columns].to_dict("list")))
+        if known is not None:
+            known.to_csv(folder / "known.csv")
+        script = Path(__file__).with_name("tree_peers.py")
+        # Isolated, or this folder's modules would hide those of the peers.
+        subprocess.run([python, "-I", script, peer, folder], check=True, stdout=subprocess.DEVNULL)
+        return json.loads((folder / "answer.json").read_text())

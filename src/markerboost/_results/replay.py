@@ -20,6 +20,7 @@ from .._solvers.solver import Solver
 from .._types import Bools, Ints
 from .positions import current_positions
 from .store import Result
+from .trees import Tree
 from .unchanged import check_data
 
 _SOLVERS: dict[str, type[Solver]] = {Boosting.name: Boosting, Linear.name: Linear}
@@ -88,6 +89,8 @@ def _question(adata: AnnData, result: Result) -> Question:
     params = result.params
     if "groupby" not in params:
         return _load(Continuous, params)
+    if "nodes" in result.stored:
+        return Tree(result.table("nodes")).sides(params["groupby"])
 
     def now(groups: Any) -> Any:
         if isinstance(groups, str | None):

@@ -14,6 +14,7 @@ from .._inputs.dataset import Inputs
 from .._inputs.expression import as_text, check_anndata
 from .._inputs.genes import match_in
 from . import labelling
+from .branches import branch_renames
 from .tables import COLUMNS, Table
 
 FORMAT_VERSION = 1
@@ -27,6 +28,8 @@ _WRITERS = {
     "panel": "tl.panel",
     "panel_scores": "tl.panel",
     "alternatives": "tl.allboost or tl.gblinear",
+    "nodes": "tl.tree",
+    "group_names": "tl.name_groups",
 }
 
 
@@ -82,6 +85,13 @@ class Result(NamedTuple):
         if "groupby" not in self.params:
             raise ValueError(
                 f"{what} needs groups, but {self.key!r} was fitted to continuous targets."
+            )
+
+    def refuse_tree(self, what: str) -> None:
+        if "nodes" in self.stored:
+            raise ValueError(
+                f"{what} needs groups that do not overlap, but {self.key!r} is a tree. Fit its "
+                f"merged labels with mb.tl.allboost(adata, {self.key!r}), and use that result."
             )
 
     def stale(self, cause: str) -> ValueError:
@@ -174,6 +184,8 @@ def read(adata: AnnData, key: str) -> Result:
     renames = {}
     if "labelling" in entry:
         renames = labelling.renames(adata, entry["params"]["groupby"], entry["labelling"], key)
+    if renames and "nodes" in entry:
+        renames |= branch_renames(entry["nodes"], renames)
     # A group that had no cells gives way to one that has since taken its name.
     taken = set(renames.values()) - set(renames)
     renames |= {group: f"{group} (unused)" for group in entry["groups"] if group in taken}

@@ -36,6 +36,12 @@ COLUMNS = {
     "panel": ["names", "position", "gain", "included", "accuracy", "macro_f1"],
     "panel_scores": ["group", "n_genes", "f1"],
     "confusion": ["group", "predicted", "n_cells", "confused"],
+    "nodes": ["parent", "group", "cluster", "given_name", "is_group", "n_cells"],
+    "splits": ["left", "verdict", "axis", "density", "gap", "reason"],
+    "group_names": [
+        "group", "name", "score", "genes_for", "genes_against", "n_markers", "n_measured",
+        "candidate", "tissue",
+    ],
 }  # fmt: skip
 
 

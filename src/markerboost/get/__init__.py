@@ -12,6 +12,7 @@ from ._tables import (
     stability_df,
     summary_df,
 )
+from ._tree import names_df, splits_df
 
 __all__ = [
     "alternatives_df",
@@ -20,9 +21,11 @@ __all__ = [
     "marker_dict",
     "markers_df",
     "model",
+    "names_df",
     "panel_df",
     "panel_scores_df",
     "path_df",
+    "splits_df",
     "stability_df",
     "summary_df",
 ]

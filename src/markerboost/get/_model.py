@@ -49,6 +49,7 @@ def model(
     budgeted = most is not None or "panel" in result.stored
     tiebreakers = _checks.flag("tiebreakers", tiebreakers) and not budgeted
     result.require_groups("get.model")
+    result.refuse_tree("get.model")
     if "panel" in result.stored:
         genes = result.table("panel")["position"].to_numpy()[:most]
     else:

@@ -5,5 +5,6 @@ from ._confusion import confusion
 from ._dotplot import dotplot
 from ._panel import panel
 from ._paths import paths
+from ._tree import tree
 
-__all__ = ["coefficients", "confusion", "dotplot", "panel", "paths", "stability"]
+__all__ = ["coefficients", "confusion", "dotplot", "panel", "paths", "stability", "tree"]

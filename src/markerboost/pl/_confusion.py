@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from .. import _checks, _results, get
+from .._results.trees import in_tree_order
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import chosen, result_colours
@@ -33,6 +34,7 @@ def confusion(
 
     Shades and numbers are percentages of all the cells of a row's group, so a row adds up to less
     than 100 if `groups` leaves some out. Numbers are left out where they round to 0 or do not fit.
+    After `tl.tree`, the groups are in the order of the tree.
 
     Parameters
     ----------
@@ -42,9 +44,10 @@ def confusion(
         Write numbers of cells in place of percentages.
     {single}
     """
-    check_count(len(_results.read(adata, key).select(groups)), "groups")
+    result = _results.read(adata, key)
+    check_count(len(result.select(groups)), "groups")
     table = get.confusion_df(adata, key=key)
-    names = chosen(groups, table.index.tolist())
+    names = chosen(groups, in_tree_order(adata, result.params["groupby"], table.index.tolist()))
     n = len(names)
     cells = table.loc[names, names].to_numpy()
     percent = 100 * cells / table.loc[names].sum(axis=1).to_numpy().clip(1)[:, None]

@@ -2,12 +2,15 @@
 
 from typing import Any, Literal
 
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .. import _checks, _results, get
+from .._inputs.accessors import column_name
 from .._inputs.cells import take_labels
 from .._results.marker_means import marker_means
+from .._results.trees import in_tree_order
 from . import _layout as layout
 from ._docs import shared_docs
 from ._dots import Dots, draw_dots
@@ -39,7 +42,8 @@ def dotplot(
     been dropped or reordered since, and counts log-normalised to any sum; other changes to the
     values are an error. Data with negative values, such as z-scores, have no detected fraction:
     there a dot's size follows its colour, and the scale ends at a typical gene's largest mean.
-    The axes are returned by name, as `sc.pl.dotplot` returns them.
+    The axes are returned by name, as `sc.pl.dotplot` returns them. After `tl.tree`, the groups are
+    in the order of the tree.
 
     Parameters
     ----------
@@ -63,10 +67,13 @@ def dotplot(
     _checks.one_of("standard_scale", standard_scale, [None, "var", "group"])
     _checks.flag("swap_axes", swap_axes)
     result = _results.read(adata, key)
+    if groups is None and "nodes" not in result.stored:
+        groups = in_tree_order(adata, result.params.get("groupby"), result.groups)
     signatures = headings(adata, key, groups)
     if groupby is None:
         result.require_groups("Without groupby=, pl.dotplot")
         groupby = result.params["groupby"]
+    groupby = column_name(groupby, "obs")
     labels = take_labels(adata, groupby)
     genes = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
     if n_genes is None:
@@ -86,12 +93,14 @@ def dotplot(
         raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")
     markers = result.table("markers", groups).loc[genes.index]
     means, fractions = marker_means(adata, result, markers, labels)
+    order = pd.Index(rows).get_indexer(in_tree_order(adata, groupby, rows))
+    rows = [rows[place] for place in order]
 
     sizes = genes["group"].value_counts()
     signatures = [signature for signature in signatures if signature.name in sizes]
     dots = Dots(
-        means=means,
-        fractions=fractions,
+        means=means[order],
+        fractions=None if fractions is None else fractions[order],
         rows=[Heading(*row) for row in group_colours(adata, groupby, rows).items()],
         genes=genes[gene_column(adata, key, gene_symbols)].tolist(),
         runs=signatures,

@@ -5,16 +5,20 @@ from ._annotate import annotate
 from ._evaluate import evaluate
 from ._export import to_rank_genes_groups
 from ._gblinear import gblinear
+from ._name_groups import name_groups
 from ._panel import panel
 from ._stability import stability
+from ._tree import tree
 
 __all__ = [
     "allboost",
     "annotate",
     "evaluate",
     "gblinear",
+    "name_groups",
     "panel",
     "programs",
     "stability",
     "to_rank_genes_groups",
+    "tree",
 ]

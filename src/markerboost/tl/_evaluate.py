@@ -48,6 +48,7 @@ def evaluate(
     copy = _checks.flag("copy", copy)
     result = _results.read(adata, key)
     result.require_groups("tl.evaluate")
+    result.refuse_tree("tl.evaluate")
     inputs, filters, solver = _results.stored_fit(adata, result, n_jobs, fit_all=True)
     dataset, strata = inputs.dataset, inputs.strata()
     units = take_samples(adata, sample_key, strata >= 0)

@@ -60,6 +60,7 @@ def to_rank_genes_groups(
     """
     copy, result = _checks.flag("copy", copy), _results.read(adata, key)
     result.require_groups("tl.to_rank_genes_groups")
+    result.refuse_tree("tl.to_rank_genes_groups")
     _check_destination(adata, key_added, _checks.flag("overwrite", overwrite))
     inputs = _results.stored_fit(adata, result, n_jobs).inputs
     names, var = _exported_groups(result, inputs, groups), inputs.expression.var

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
+from matplotlib.collections import PathCollection
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
@@ -78,6 +79,17 @@ def test_scanpys_plots(adata, suffix, options):
     getattr(sc.pl, f"rank_genes_groups{suffix}")(adata, n_genes=2, show=False, **options)
     best = mb.get.marker_dict(adata, n_genes=2, gene_symbols=options.get("gene_symbols"))
     assert set(best["type_0"]) <= {text.get_text() for text in plt.gcf().findobj(Text)}
+
+
+@pytest.mark.filterwarnings("ignore:set_ticklabels")
+def test_scanpys_violins_after_a_fit_against_several_groups(adata):
+    mb.tl.allboost(adata, "cell_type", reference=["type_3", "type_4"])
+    mb.tl.to_rank_genes_groups(adata)
+    (ax,) = sc.pl.rank_genes_groups_violin(adata, groups="type_0", n_genes=1, show=False)
+    # The strip plot has a point for each cell, of the group and of the rest.
+    points = [len(drawn.get_offsets()) for drawn in ax.findobj(PathCollection)]
+    size = (adata.obs["cell_type"] == "type_0").sum()
+    assert points == [size, adata.n_obs - size]
 
 
 def test_raw_scaled_and_masked_genes(pbmc):

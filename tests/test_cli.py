@@ -253,6 +253,14 @@ def test_scaled_genes_under_ids_beside_raw(adata):
     assert set(table("markers")["names"]) <= set(scaled.var_names)
 
 
+def test_explain(counts):
+    run(f"{FIND} --csv-only --explain gene_1 --explain gene_399")
+    mb.tl.allboost(counts, "cell_type")
+    columns = ["group", "names", "status"]
+    expected = mb.get.genes_df(counts, ["gene_1", "gene_399"])
+    assert table("genes")[columns].to_numpy().tolist() == expected[columns].to_numpy().tolist()
+
+
 def test_no_figures(counts):
     run(f"{PANEL} --no-figures")
     assert len(table("panel")) == 6
@@ -513,7 +521,8 @@ def test_the_workbooks_explain_every_column(counts):
     counts.var["symbol"] = counts.var_names.str.upper()
     save(counts)
     options = "--gene-symbols symbol"
-    run(f"{FIND} {options} --stability --n-subsamples 4 --evaluate --n-folds 2 --sample-key donor")
+    checks = "--stability --n-subsamples 4 --evaluate --n-folds 2 --sample-key donor"
+    run(f"{FIND} {options} {checks} --explain gene_1")
     run(f"{PANEL} {options}")
     run(f"annotate data.h5ad --model out/model.json --out out {options}")
     books = [pd.read_excel(path, sheet_name=None) for path in Path("out").glob("*.xlsx")]

@@ -24,17 +24,21 @@ def describe(name: str, table: str = "all") -> Column | None:
 
 def explained(tables: Mapping[str, pd.DataFrame], gene_symbols: str | None) -> pd.DataFrame:
     """A row for each column of each table."""
-    symbols = {
-        gene_symbols: Column("Symbol", "The gene's symbol."),
-        f"alternative_{gene_symbols}": Column("Symbol", "The alternative's symbol."),
-    }
     rows = []
     for sheet, table in tables.items():
         # The other columns of a confusion table are groups.
         for name in table.columns[:1] if sheet.endswith("confusion") else table.columns:
-            if column := symbols.get(name) or describe(name, sheet):
+            if column := _symbols(name, gene_symbols) or describe(name, sheet):
                 rows.append((sheet, name, column.heading, column.meaning))
     return pd.DataFrame(rows, columns=["sheet", "column", "in plain words", "meaning"])
+
+
+def _symbols(name: str, gene_symbols: str | None) -> Column | None:
+    """Such columns are named like `symbol` or `alternative_symbol`, after a column of `var`."""
+    if gene_symbols is None or not f"_{name}".endswith(f"_{gene_symbols}"):
+        return None
+    genes = name.removesuffix(gene_symbols).removesuffix("_") or "names"
+    return Column("Symbol", f"The genes of the column {genes} by their symbols.")
 
 
 def for_display(table: pd.DataFrame, name: str = "all") -> tuple[list[Column], list[list[str]]]:

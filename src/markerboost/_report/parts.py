@@ -98,8 +98,8 @@ def _labels(source: Source) -> Values:
     cells = cells.set_axis(["label", "confidence"], axis=1)
     counts = cells.groupby("label", observed=False)["confidence"].agg(["size", "median"])
     table = pd.DataFrame(
-        {"n_cells": counts["size"], "share": counts["size"] / len(cells)}
-        | {"confidence": counts["median"]}
+        {"n_cells": counts["size"], "share_of_cells": counts["size"] / len(cells)}
+        | {"median_confidence": counts["median"]}
     )
     return {
         "record": source.adata.uns[source.key],

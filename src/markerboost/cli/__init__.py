@@ -83,7 +83,16 @@ def main(traceback: bool) -> None:
 )
 @click.option("--n-subsamples", type=int, metavar="N", help="For --stability: half-samples (100).")
 @click.option("--n-folds", type=int, metavar="N", help="For --evaluate: folds (5).")
-@shared.fit
+@click.option(
+    "--explain",
+    multiple=True,
+    metavar="GENE",
+    help="Say in genes.csv where this gene was chosen, or why not. May be repeated.",
+)
+@shared.comparison
+@shared.include
+@shared.candidates
+@shared.seed
 @shared.matrix
 def find(**values: Any) -> None:
     """Find a short marker signature for each group.
@@ -106,7 +115,10 @@ def find(**values: Any) -> None:
     help="The size of the panel, included genes counted.",
 )
 @shared.files
-@shared.fit
+@shared.comparison
+@shared.include
+@shared.candidates
+@shared.seed
 @shared.matrix
 def panel(**values: Any) -> None:
     """Choose N genes that together tell all groups apart.

@@ -30,7 +30,7 @@ def _names(tables: str, figures: str, others: str) -> list[str]:
 # which has a part for each in this order.
 FILES = {
     "find": _names(
-        "markers summary alternatives paths stability confusion",
+        "markers summary genes alternatives paths stability confusion",
         "dotplot coefficients paths stability confusion",
         "markers.xlsx model.json",
     ),

@@ -15,26 +15,34 @@ from ._messages import note
 from ._options import FitOptions
 
 
-def chosen_genes(adata: AnnData, options: FitOptions, use_raw: bool) -> tuple[list[str], pd.Series]:
-    """The genes that must be in the result, and the mask of those that may."""
-    var = gene_table(adata, options.layer, use_raw)
-    symbols = gene_names(var, options.gene_symbols or symbol_column(var))
+class GeneLists:
+    """A command's lists, among the genes of the matrix that is fitted."""
 
-    def listed(path: Path | None) -> Ints:
+    def __init__(self, adata: AnnData, options: FitOptions, use_raw: bool) -> None:
+        self._var = gene_table(adata, options.layer, use_raw)
+        self._symbols = gene_names(self._var, options.gene_symbols or symbol_column(self._var))
+        self._skip_unknown = options.skip_unknown_genes
+        include = self._positions(options.include)
+        exclude = self._positions(options.exclude)
+        if len(both := self._symbols[np.intersect1d(include, exclude)]):
+            raise ValueError(f"{both[0]!r} is both in --include and in --exclude.")
+        allowed = take_mask(adata, options.mask_var, self._var)
+        if options.candidates is not None:
+            allowed &= np.isin(np.arange(len(allowed)), self._positions(options.candidates))
+        allowed[include] = True
+        allowed[exclude] = False
+        self.include: list[str] = self._var.index[include].tolist()
+        # Without a mask, a tool may choose its own.
+        is_restricted = options.mask_var or options.candidates or options.exclude
+        self.mask = pd.Series(allowed, self._var.index) if is_restricted else None
+
+    def names(self, path: Path | None) -> list[str]:
+        return self._var.index[self._positions(path)].tolist()
+
+    def _positions(self, path: Path | None) -> Ints:
         if path is None:
             return np.empty(0, int)
-        return _listed_genes(path, var.index, symbols, skip_unknown=options.skip_unknown_genes)
-
-    include = listed(options.include)
-    exclude = listed(options.exclude)
-    if len(both := symbols[np.intersect1d(include, exclude)]):
-        raise ValueError(f"{both[0]!r} is both in --include and in --exclude.")
-    allowed = take_mask(adata, options.mask_var, var)
-    if options.candidates is not None:
-        allowed &= np.isin(np.arange(len(var)), listed(options.candidates))
-    allowed[include] = True
-    allowed[exclude] = False
-    return var.index[include].tolist(), pd.Series(allowed, var.index)
+        return _listed_genes(path, self._var.index, self._symbols, skip_unknown=self._skip_unknown)
 
 
 def gene_list(path: Path) -> list[str]:

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_COLUMN_OPTIONS = ("groupby", "sample_key", "majority_by")
+_COLUMN_OPTIONS = ("groupby", "covariates", "sample_key", "majority_by")
 type Decorator = Callable[[Any], Any]
 
 
@@ -38,14 +38,19 @@ class Options:
 
     def obs_columns(self) -> list[str]:
         """The columns that the command uses."""
-        given = vars(self)
-        names = [*map(given.get, _COLUMN_OPTIONS), *given.get("covariates", ()), *dict(self.subset)]
-        return [name for name in names if name is not None]
+        values = [vars(self).get(name) for name in _COLUMN_OPTIONS]
+        names = [name for value in values if value for name in _several(value)]
+        return [*names, *dict(self.subset)]
 
     def inputs(self) -> list[Path]:
         """The files that the command reads."""
         values = [value for name, value in vars(self).items() if name != "out"]
-        return [value for value in [*values, *self.labels] if isinstance(value, Path)]
+        return [path for value in values for path in _several(value) if isinstance(path, Path)]
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    """The values of an option, whether or not it may be repeated."""
+    return value if isinstance(value, tuple) else (value,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,23 +61,25 @@ class AnnotateOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(Options):
-    """Those of `panel`, which `find` has too."""
+    """Those of the commands that choose genes. Not each has all."""
 
-    groupby: str
-    n_genes: int | None
-    groups: tuple[str, ...]
-    reference: tuple[str, ...]
     covariates: tuple[str, ...]
-    include: Path | None
     exclude: Path | None
     candidates: Path | None
     skip_unknown_genes: bool
     mask_var: str | None
-    rng: int
+    include: Path | None = None
+    groupby: str | None = None
+    n_genes: int | None = None
+    groups: tuple[str, ...] = ()
+    reference: tuple[str, ...] = ()
+    sample_key: str | None = None
+    rng: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class FindOptions(FitOptions):
+    explain: tuple[str, ...]
     method: Literal["allboost", "gblinear"]
     stepno: int | Literal["cv"] | None
     nu: float | None
@@ -226,7 +233,7 @@ matrix = _together(
     click.option("--n-jobs", type=int, metavar="N", help="Threads; all usable cores by default."),
 )
 
-fit = _together(
+comparison = _together(
     click.option(
         "--group", "groups", multiple=True, metavar="NAME", help="Only this group. May be repeated."
     ),
@@ -236,6 +243,11 @@ fit = _together(
         metavar="NAME",
         help="Compare with this group, not with all the rest. May be repeated.",
     ),
+)
+
+include = click.option("--include", type=FILE, help="Genes that must be in the result, one a line.")
+
+candidates = _together(
     click.option(
         "--covariate",
         "covariates",
@@ -243,7 +255,6 @@ fit = _together(
         metavar="KEY",
         help="A column of obs to adjust for, such as a batch. May be repeated.",
     ),
-    click.option("--include", type=FILE, help="Genes that must be in the result, one a line."),
     click.option("--exclude", type=FILE, help="Genes that may not be chosen, one a line."),
     click.option("--candidates", type=FILE, help="The only genes to choose from, one a line."),
     click.option(
@@ -256,12 +267,13 @@ fit = _together(
         metavar="COLUMN",
         help="A true/false column of var with the genes to choose from.",
     ),
-    click.option(
-        "--seed",
-        "rng",
-        type=click.IntRange(min=0),
-        default=0,
-        metavar="N",
-        help="For folds and half-samples; 0 by default.",
-    ),
+)
+
+seed = click.option(
+    "--seed",
+    "rng",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="For folds and half-samples; 0 by default.",
 )

@@ -17,7 +17,7 @@ from .._report.source import Source
 from .._results.model import load_model
 from ._deliver import Results, deliver
 from ._folder import Folder
-from ._gene_lists import chosen_genes
+from ._gene_lists import GeneLists
 from ._options import AnnotateOptions, FindOptions, FitOptions, Options
 from ._read import opened
 
@@ -40,8 +40,13 @@ def find(options: FindOptions) -> None:
     with opened(options, options.covariates) as adata:
         if options.sample_key is not None:  # a misspelt one should fail before the fit
             obs_column(adata, options.sample_key)
-        include, keywords = _fit_keywords(adata, options)
-        getattr(tl, options.method)(adata, mandatory_genes=include, **keywords, **solver)
+        keywords, lists = _fit_keywords(adata, options)
+        getattr(tl, options.method)(adata, mandatory_genes=lists.include, **keywords, **solver)
+        genes = None
+        if options.explain:
+            genes = get.genes_df(
+                adata, options.explain, gene_symbols=symbols, n_jobs=options.n_jobs
+            )
 
         checks: dict[str, pd.DataFrame] = {}
         if options.stability:
@@ -53,6 +58,7 @@ def find(options: FindOptions) -> None:
         tables = {
             "markers": get.markers_df(adata, gene_symbols=symbols),
             "summary": get.summary_df(adata),
+            **_given(genes=genes),
             "alternatives": get.alternatives_df(adata, gene_symbols=symbols),
             "paths": get.path_df(adata, gene_symbols=symbols),
             **checks,
@@ -73,8 +79,8 @@ def panel(options: FitOptions) -> None:
     key = "markerboost_panel"
     symbols = options.gene_symbols
     with opened(options, options.covariates) as adata:
-        include, keywords = _fit_keywords(adata, options)
-        tl.panel(adata, include=include, **keywords)
+        keywords, lists = _fit_keywords(adata, options)
+        tl.panel(adata, include=lists.include, **keywords)
         genes = get.panel_df(adata, gene_symbols=symbols)
         tables = {
             "panel": genes,
@@ -97,11 +103,8 @@ def panel(options: FitOptions) -> None:
 def annotate(options: AnnotateOptions) -> None:
     folder = Folder("annotate", options)
     model = load_model(options.model)
-    key = "markerboost_label"
     with opened(options) as query:
-        # The file may hold labels from an earlier run, but their record in `uns` was not read.
-        while query.obs.columns.astype(str).str.startswith(key).any():
-            key += "_new"
+        key = _free_key(query, "markerboost_label")
         tl.annotate(
             query,
             model,
@@ -122,7 +125,7 @@ def annotate(options: AnnotateOptions) -> None:
             },
             large_tables={"probabilities": probabilities},
             workbook="labels.xlsx",
-            text=_aligned([*model.groups, "(unassigned)"], sizes, [""] * len(sizes)),
+            text=_aligned([*model.groups, "(unassigned)"], sizes),
         )
         deliver(query, results, folder)
 
@@ -147,9 +150,20 @@ def demo(out: Path) -> None:
     click.echo(f"\nSaved the coefficient paths to {path}, and a report to {page}")
 
 
+def _free_key(adata: AnnData, key: str) -> str:
+    """The file's `obs` may hold an earlier result, whose record in `uns` was not read."""
+    while adata.obs.columns.astype(str).str.startswith(key).any():
+        key += "_new"
+    return key
+
+
 def _given(**keywords: Any) -> dict[str, Any]:
     """Those that the user gave, so that the library's defaults hold for the others."""
-    return {name: value for name, value in keywords.items() if value not in (None, ())}
+    return {name: value for name, value in keywords.items() if not _is_unset(value)}
+
+
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
 
 
 def _matrix_keywords(options: Options) -> dict[str, Any]:
@@ -161,12 +175,12 @@ def _matrix_keywords(options: Options) -> dict[str, Any]:
     )
 
 
-def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[list[str], dict[str, Any]]:
-    """The genes to include, for which each tool has its own keyword, and the shared keywords."""
+def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], GeneLists]:
+    """The keywords that the tools share, and the lists for those that they do not."""
     use_raw = takes_raw(adata, options.layer, options.use_raw, options.normalize)
-    include, mask = chosen_genes(adata, options, use_raw)
-    keywords = _matrix_keywords(options) | {"use_raw": use_raw, "mask_var": mask}
-    return include, keywords | _given(
+    lists = GeneLists(adata, options, use_raw)
+    keywords = _matrix_keywords(options) | {"use_raw": use_raw, "mask_var": lists.mask}
+    keywords |= _given(
         groupby=options.groupby,
         groups=options.groups,
         reference=None if options.reference == ("rest",) else options.reference,
@@ -174,6 +188,7 @@ def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[list[str], dict[
         n_genes=options.n_genes,
         rng=options.rng,
     )
+    return keywords, lists
 
 
 def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:
@@ -184,10 +199,10 @@ def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:
     return _aligned(summary["group"].tolist(), summary["n_cells"].tolist(), genes)
 
 
-def _aligned(groups: list[str], sizes: list[int], remarks: list[str]) -> str:
+def _aligned(groups: list[str], sizes: list[int], remarks: list[str] | None = None) -> str:
     width = max(map(len, groups))
     digits = len(str(max(sizes)))
     return "\n".join(
         f"{group:{width}}  {size:{digits}} cells  {remark}".rstrip()
-        for group, size, remark in zip(groups, sizes, remarks, strict=True)
+        for group, size, remark in zip(groups, sizes, remarks or [""] * len(groups), strict=True)
     )

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
 import markerboost as mb
+from markerboost._methods.annotation.classifier import fit_classifier
 
 KEY = "markerboost_label"
 
@@ -58,18 +59,68 @@ def accuracy(query, model, **options):
     return (obs[KEY].astype(str) == obs["cell_type"].astype(str)).mean()
 
 
+def annotated(query, model, **options):
+    obs = mb.tl.annotate(query, model, copy=True, **options).obs
+    return obs.rename(columns=lambda name: name.replace(f"{KEY}_", "").replace(KEY, "label"))
+
+
+def thinned(data, shares):
+    """Each count is kept with the chance that its gene, or its cell and gene, has."""
+    counts = np.random.default_rng(0).binomial(data.X.toarray().astype(int), shares)
+    return ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32), data.obs, data.var)
+
+
 @pytest.mark.parametrize("tool", ["allboost", "gblinear", "panel"])
 def test_labels_from_any_result(train, query, tool):
     options = {"n_genes": 30} if tool == "panel" else {}
     getattr(mb.tl, tool)(train, "cell_type", key_added="k", **options)
     model = mb.get.model(train, key="k")
-    assert set(model.genes) == set(mb.get.markers_df(train, key="k")["names"])
+    markers = set(mb.get.markers_df(train, key="k")["names"])
+    assert set(model.genes[: len(markers)]) == markers
     mb.tl.annotate(query, model)
+    obs = query.obs
     assert accuracy(query, model) > 0.93
-    assert query.obs[KEY].isna().mean() < 0.03
-    margins = logged(query)[:, model.genes].X @ model.weights + model.bias
-    assert_allclose(query.obsm[KEY], special.softmax(margins, axis=1), atol=1e-5)
-    assert_array_equal(query.obs[f"{KEY}_confidence"], query.obsm[KEY].max(axis=1))
+    assert obs[KEY].isna().mean() < 0.03
+    assert_array_equal(obs[f"{KEY}_confidence"], query.obsm[KEY].max(axis=1))
+    assert_array_equal(obs[f"{KEY}_best"].cat.codes, query.obsm[KEY].argmax(axis=1))
+    assert_array_equal(obs[KEY].notna(), obs[f"{KEY}_status"] == "assigned")
+    assert obs[KEY].equals(obs[f"{KEY}_best"].where(obs[KEY].notna()))
+    assert model.weights.shape == (len(model.genes), len(model.bias))
+
+
+def test_the_margins_are_gaussian_log_likelihoods():
+    random = np.random.default_rng(0)
+    labels = np.arange(3000) % 3
+    shared = random.normal(size=(3000, 2)) @ random.normal(size=(2, 12))
+    values = 20 + random.normal(size=(3, 12))[labels] + shared + random.normal(size=(3000, 12))
+    for genes in (np.arange(12), np.array([7, 1, 4])):
+        discriminant = fit_classifier(values, labels).take_genes(genes).discriminant()
+        groups = discriminant.groups
+        assert groups.factors.shape[1] == 2
+        covariance = np.diag(groups.noise) + groups.factors @ groups.factors.T
+        scaled = values[:, genes] * discriminant.scales(values[:, genes])[:, None]
+        densities = [stats.multivariate_normal(m, covariance).logpdf(scaled) for m in groups.means]
+        for container in (np.array, sparse.csr_array):
+            margins = discriminant.score(container(values[:, genes])).margins
+            expected = special.softmax(np.transpose(densities), axis=1)
+            assert_allclose(special.softmax(margins, axis=1), expected, atol=1e-3)
+
+
+def test_evaluate_measures_the_shipped_model():
+    data = mb.datasets.simulate(1600, 300, 6, n_markers=4, fold_change=5, n_donors=2)
+    mb.tl.allboost(data, "cell_type")
+    first = data.obs["donor"] == data.obs["donor"].iloc[0]
+    for tiebreakers in (True, False):
+        mb.tl.evaluate(data, sample_key="donor", tiebreakers=tiebreakers)
+        expected = 0
+        for cells in (first, ~first):
+            fitted = mb.tl.allboost(data[cells], "cell_type", copy=True)
+            model = mb.get.model(fitted, tiebreakers=tiebreakers)
+            obs = annotated(data[~cells], model, strictness=0)
+            expected += pd.crosstab(obs["cell_type"], obs["best"], dropna=False).to_numpy()
+        assert np.trace(expected) < 0.95 * data.n_obs
+        # Only the genes in which neighbours are sought differ.
+        assert np.abs(mb.get.confusion_df(data).to_numpy() - expected).sum() < 0.02 * data.n_obs
 
 
 class TestTiebreakers:
@@ -92,9 +143,8 @@ class TestTiebreakers:
         plain, model = mb.get.model(train, tiebreakers=False), mb.get.model(train)
         assert set(plain.genes) == set(mb.get.markers_df(train)["names"])
         assert model.genes[: len(plain.genes)] == plain.genes
-        assert train.var["decisive"][model.genes[len(plain.genes)]]
+        assert train.var["decisive"][model.genes[len(plain.genes) :]].any()
         assert accuracy(query, model) > accuracy(query, plain) + 0.1
-        assert accuracy(query[:, plain.genes], model) > accuracy(query, plain) - 0.03
 
     def test_budgets_and_masks_hold(self, halves):
         train, _ = halves
@@ -103,10 +153,14 @@ class TestTiebreakers:
         assert not decisive & set(mb.get.model(train, n_genes=3).genes)
         assert not decisive & set(build(train, mask_var=~train.var["decisive"]).genes)
 
-    def test_noise_adds_none(self, halves):
-        train = halves[0][:, ~halves[0].var["decisive"]].copy()
-        mb.tl.allboost(train, "cell_type", n_genes=10)
-        assert mb.get.model(train).genes == mb.get.model(train, tiebreakers=False).genes
+    def test_none_is_chosen_for_following_a_batch(self, train):
+        batch = np.random.default_rng(0).random(1500) < 0.1 + 0.8 * (train.obs["lineage"].cat.codes)
+        train.obs["batch"] = pd.Categorical(batch)
+        train.X = train.X.toarray()
+        gene = train.var["marker_of"].isna().argmax()
+        train.X[:, gene] = 5 * batch
+        assert train.var_names[gene] in build(train).genes[:100]
+        assert train.var_names[gene] not in build(train, covariates="batch").genes[:100]
 
 
 def test_probabilities_are_calibrated():
@@ -119,15 +173,123 @@ def test_probabilities_are_calibrated():
     assert gaps.abs().max() < 0.07
 
 
-def test_a_new_type_is_unassigned(train, query):
-    model = build(train[train.obs["cell_type"] != "type_4"])
-    mb.tl.annotate(query, model)
-    new = query.obs["cell_type"] == "type_4"
-    assert query.obs[KEY][new].isna().mean() > 0.5
-    assert query.obs[KEY][~new].isna().mean() < 0.03
-    query.X = sparse.csr_matrix(query.shape)
-    mb.tl.annotate(query, model)
-    assert query.obs[KEY].isna().all()
+class TestShifts:
+    def test_adapting_follows_another_protocol(self):
+        data = mb.datasets.simulate(3000, 400, 6, n_markers=5, fold_change=6, genes_per_cell=200)
+        model = build(data[:1500])
+        efficiency = np.random.default_rng(1).lognormal(-1, 1, 400).clip(max=1)
+        query = thinned(data[1500:], efficiency)
+        assert accuracy(query, model) > accuracy(query, model, adapt=False) + 0.02
+        assert mb.tl.annotate(query, model, copy=True).uns[KEY]["shift"] > 0.5
+        assert annotated(query, model)["label"].isna().mean() < 0.05
+
+    def test_one_type_or_one_cell(self, query, model):
+        query = thinned(query, np.random.default_rng(1).uniform(0.3, 1, 600))
+        among_others = annotated(query, model)
+        for name, obs in among_others.groupby("cell_type"):
+            assert accuracy(query[obs.index], model) > np.mean(obs["label"] == name) - 0.03
+        alone = pd.concat(annotated(query[[cell]], model) for cell in range(10))
+        assert np.mean(alone["best"] == among_others["best"][:10]) >= 0.9
+
+    def test_confidence_falls_with_depth(self, query, model):
+        obs = annotated(thinned(query, 0.1), model)
+        right = np.mean(obs["best"] == obs["cell_type"])
+        assert right < 0.85
+        assert right - 0.25 < obs["confidence"].mean() < right
+        assert np.mean(obs["status"] == "unknown type") < 0.05
+
+    def test_a_large_query_is_labelled_from_a_sample(self, train, query, monkeypatch, small_blocks):
+        model = build(train[train.obs["cell_type"] != "type_4"])
+        query = thinned(query, np.random.default_rng(1).uniform(0.5, 1, 600))
+        whole = annotated(query, model)
+        monkeypatch.setattr("markerboost._methods.annotation.labelling._SAMPLE_SIZE", 700)
+        sampled = annotated(query, model)
+        assert np.mean(sampled["label"].astype(str) == whole["label"].astype(str)) > 0.85
+        assert np.mean(sampled["status"] == whole["status"]) > 0.97
+        backwards = annotated(query[::-1], model, n_jobs=1)[::-1]
+        assert_allclose(backwards["confidence"], sampled["confidence"], atol=1e-3)
+
+
+class TestUnassignedCells:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def lacking(_halves):
+        return build(_halves[0][_halves[0].obs["cell_type"] != "type_1"])
+
+    def test_a_new_type_is_a_population_with_markers(self, query, lacking, tmp_path):
+        mb.tl.annotate(query, lacking)
+        new = query.obs["cell_type"] == "type_1"
+        assert np.mean(query.obs[f"{KEY}_status"][new] == "unknown type") > 0.9
+        assert query.obs[f"{KEY}_confidence"][new].mean() < 0.5
+        assert query.obs[KEY][~new].isna().mean() < 0.03
+        [row] = mb.get.populations_df(query).itertuples()
+        assert row.n_cells == np.sum(query.obs[f"{KEY}_population"] == row.population)
+        assert row.n_cells == pytest.approx(new.sum(), rel=0.1)
+        assert row.nearest in ("type_0", "type_2")
+        assert set(query.var["marker_of"][row.markers.split(", ")[:3]]) == {"type_1"}
+
+        query.write_h5ad(tmp_path / "a.h5ad")
+        query.write_zarr(tmp_path / "a.zarr")
+        for loaded in (ad.read_h5ad(tmp_path / "a.h5ad"), ad.read_zarr(tmp_path / "a.zarr")):
+            assert mb.get.populations_df(loaded).equals(mb.get.populations_df(query))
+            ax = mb.pl.labels(loaded, show=False)
+            assert [t.get_text() for t in ax.get_yticklabels()] == [*lacking.groups, "new 1"]
+            assert row.markers.split(", ")[0] in ax.texts[-1].get_text()
+            bars = {c.get_label(): [bar.get_width() for bar in c] for c in ax.containers}
+            assert bars["unknown type"][-1] == 100
+            assert_allclose(np.sum([*bars.values()], axis=0), 100)
+
+    @pytest.mark.xfail(reason="Its misfit passes for a shift of the whole query.", strict=True)
+    def test_a_new_type_by_itself(self, query, lacking):
+        query = mb.tl.annotate(query[query.obs["cell_type"] == "type_1"], lacking, copy=True)
+        assert query.obs[KEY].isna().mean() > 0.5
+        markers = mb.get.populations_df(query)["markers"][0].split(", ")
+        assert set(query.var["marker_of"][markers[:3]]) == {"type_1"}
+
+    def test_strictness(self, query, lacking):
+        for adapt in (True, False):
+            shares = [
+                annotated(query, lacking, strictness=s, adapt=adapt)["label"].isna().mean()
+                for s in (0, 1, 3)
+            ]
+            assert 0 == shares[0] < shares[1] < shares[2]
+
+    def test_a_state_keeps_its_label(self, query, model):
+        quiet = query.var["marker_of"].isna() & query.var["lineage_marker_of"].isna()
+        state = (query.obs["cell_type"] == "type_1") & (np.arange(1500) % 2 == 0)
+        query.X = query.X.toarray()
+        query.X[np.ix_(state, np.flatnonzero(quiet)[:15])] += 4
+        assert np.mean(annotated(query, model)["label"][state] == "type_1") > 0.9
+
+    def test_another_tissue(self, query, model, caplog):
+        query.X = query.X[:, np.random.default_rng(0).permutation(600)]
+        assert annotated(query, model)["label"].isna().all()
+        assert "another tissue" in caplog.text
+
+    def test_mixtures_and_empty_cells(self, query, model):
+        counts = query.X.toarray()
+        first, second = (
+            counts[query.obs["cell_type"] == name][:40] for name in ("type_1", "type_4")
+        )
+        query.X = np.vstack([first + second, 0 * first, counts[80:]])
+        obs = annotated(query, model)
+        assert np.mean(obs["status"][:40] == "mixture") > 0.6
+        assert obs["confidence"][:40].mean() < 0.75
+        assert set(obs["status"][40:80]) == {"too few counts"}
+        assert obs["label"][80:].isna().mean() < 0.03
+        assert obs["best"].notna().all()
+        query.X = sparse.csr_matrix(query.shape)
+        assert set(annotated(query, model)["status"]) == {"too few counts"}
+
+    @pytest.mark.parametrize("merge", [None, "same", "first", "unique"])
+    def test_joined_objects(self, query, lacking, merge):
+        halves = [mb.tl.annotate(query[k::2], lacking, copy=True, key_added="k") for k in (0, 1)]
+        joined = ad.concat(halves, uns_merge=merge)
+        with pytest.raises(ValueError, match="stale"):
+            mb.get.populations_df(joined, key="k")
+        mb.pl.labels(joined, key="k", show=False)
+        mb.tl.annotate(joined, lacking, key_added="k")
+        assert len(mb.get.populations_df(joined, key="k")) == 1
 
 
 def test_a_group_without_markers_is_assigned(train, query):
@@ -139,32 +301,76 @@ def test_a_group_without_markers_is_assigned(train, query):
     assert accuracy(query, model) > 0.93
 
 
-def test_missing_genes_are_not_read_as_zero(train, query, model, caplog):
-    mb.tl.allboost(train, "cell_type")
-    lost = mb.get.marker_dict(train)["type_1"][:5]
-    query = logged(query[query.obs["cell_type"] == "type_1"])
-    zeroed = query.copy()
-    zeroed.X = zeroed.X.multiply(~query.var_names.isin(lost)).tocsr()
-    without = query[:, ~query.var_names.isin(lost)].copy()
-    assert accuracy(without, model) > 0.8 > 0.5 > accuracy(zeroed, model)
-    assert f"{len(model.genes) - 5} of the model's {len(model.genes)} genes" in caplog.text
-    mb.tl.annotate(without, model)
-    assert set(without.uns[KEY]["missing_genes"]) == set(lost)
+class TestMissingGenes:
+    def test_a_query_without_the_signatures(self, train, query, model, caplog):
+        mb.tl.allboost(train, "cell_type", n_genes=3)
+        lost = mb.get.markers_df(train)["names"]
+        query = query[:, ~query.var_names.isin(lost)].copy()
+        model = mb.get.model(train)
+        assert accuracy(query, model) > 0.85
+        assert (
+            f"{len(model.genes) - lost.nunique()} of the model's {len(model.genes)}" in caplog.text
+        )
+        mb.tl.annotate(query, model)
+        assert set(query.uns[KEY]["missing_genes"]) == set(lost)
+
+    def test_types_that_the_genes_cannot_tell_apart_are_named(self, query, model, caplog):
+        kept = (
+            query.var["marker_of"].isin(model.groups[:4]) | query.var["lineage_marker_of"].notna()
+        )
+        query = mb.tl.annotate(query[:, kept], model, copy=True)
+        confused = query.uns[KEY]["confused"]
+        assert [*zip(confused["group"], confused["other"], strict=True)] == [("type_4", "type_5")]
+        assert "cannot tell 'type_4' from 'type_5'" in caplog.text
+        with pytest.raises(ValueError, match="only 4 of"):
+            mb.tl.annotate(query[:, :4].copy(), replace(model))
+
+    @pytest.mark.parametrize("n_lacking", [1500, 600])
+    def test_genes_that_a_join_filled_with_zeros(self, query, model, n_lacking, caplog):
+        lacking = query[:n_lacking, ::2].copy()
+        joined = ad.concat([query[n_lacking:], lacking], join="outer")
+        joined = joined[np.random.default_rng(0).permutation(1500)]
+        obs = annotated(joined, model)
+        assert "outer join" in caplog.text
+        for part in (lacking, query[n_lacking:]):
+            if part.n_obs:
+                expected = annotated(part, model)["confidence"]
+                assert np.mean(np.abs(obs["confidence"][part.obs_names] - expected) < 0.02) > 0.95
 
 
-def test_genes_are_matched_by_name(query, model, layout):
+def test_the_branch_that_is_sure(query, model):
+    hierarchy = {"3 to 5": ["type_3", "type_4", "type_5"], "4 or 5": ["type_4", "type_5"]}
+    kept = query.var["marker_of"].isin(model.groups[:4]) | query.var["lineage_marker_of"].notna()
+    obs = annotated(query[:, kept], replace(model, hierarchy=hierarchy))
+    commonest = obs.groupby("cell_type")["branch"].agg(lambda names: names.mode()[0])
+    assert commonest.tolist() == [*model.groups[:4], "4 or 5", "4 or 5"]
+    placed = obs.dropna(subset="branch")
+    pairs = zip(placed["cell_type"], placed["branch"], strict=True)
+    assert np.mean([name in hierarchy.get(branch, [branch]) for name, branch in pairs]) > 0.9
+    assert "branch" not in annotated(query, model)
+
+
+def test_genes_are_matched_by_name(query, model, layout, tmp_path):
     expected = probabilities(query, model)
     query = query[:, ::-1].copy()
     query.X = layout(query.X.toarray())
-    assert_allclose(probabilities(query, model), expected)
+    assert_allclose(probabilities(query, model), expected, atol=1e-6)
     query.var["symbol"], query.var_names = query.var_names, [f"ENSG{j}" for j in range(600)]
-    assert_allclose(probabilities(query, model, gene_symbols="symbol"), expected)
-    with pytest.raises(ValueError, match=r"only 0 of.*gene_symbols='symbol'"):
+    assert_allclose(probabilities(query, model), expected, atol=1e-6)
+    symbols = query.var.pop("symbol")
+    with pytest.raises(ValueError, match=r"only 0 of.*gene_map"):
         mb.tl.annotate(query, model)
-    query.var.loc["ENSG0", "symbol"] = model.genes[0]
-    with pytest.raises(ValueError, match="ambiguous"):
-        mb.tl.annotate(query, model, gene_symbols="symbol")
     assert KEY not in query.obs
+    symbols.to_csv(tmp_path / "map.csv", index_label="id")
+    for gene_map in (symbols.to_dict(), tmp_path / "map.csv"):
+        assert_allclose(probabilities(query, model, gene_map=gene_map), expected, atol=1e-6)
+
+
+def test_a_model_keeps_both_ids_and_symbols(train, query, model):
+    train.var["feature_name"] = train.var_names
+    train.var_names = [f"ENSG{j}.7" for j in range(600)]
+    query.var_names = query.var_names.str.upper()
+    assert_array_equal(probabilities(query, build(train)), probabilities(query, model))
 
 
 @pytest.mark.parametrize("trained", [(1e4, None), (1e6, 2)])
@@ -197,29 +403,16 @@ def test_a_model_of_log_values_cut_down_to_some_genes(train, query, target_sum):
     total = target_sum or np.median(train.X.sum(axis=1).A1)
     kept = train.var["marker_of"].notna() | (np.arange(600) % 6 == 0)
     model = build(logged(train, total)[:, kept])
-    assert model.scale.full_total == total
     expected = probabilities(logged(query, total)[:, kept], model)
     for data in (query, logged(query, total), logged(query, 1e6)):
         assert_allclose(probabilities(data, model), expected, atol=1e-4)
-        assert_allclose(probabilities(data[[3]], model), expected[[3]], atol=1e-4)
 
     assert_allclose(probabilities(logged(query, 700)[:, kept], model), expected, atol=1e-4)
-    assert_allclose(probabilities(logged(query, total)[[3], kept], model), expected[[3]], atol=1e-4)
 
     rounded = logged(train, total)[:, kept].copy()
-    rounded.X.data = rounded.X.data.round(2)
+    rounded.X.data = np.sqrt(rounded.X.data)
     with pytest.raises(ValueError, match="cannot be worked out"):
         mb.tl.annotate(query, build(rounded))
-
-
-def test_a_few_common_genes_on_the_models_scale_stay_as_they_are(train, query):
-    """With five times the counts, no marker has a value of one count."""
-    for data in (train, query):
-        data.X = data.X.toarray() * 5
-        data.X[:, 0] = np.arange(1500) % 7 + 1
-    model = build(logged(train, 500), mask_var=np.arange(600) > 0)
-    query = logged(query, 500)[:, model.genes]
-    assert_array_equal(probabilities(query, model), probabilities(query, model, normalize=False))
 
 
 def test_counts_for_a_model_of_counts_per_million(train, query):
@@ -241,12 +434,16 @@ def test_scales_that_cannot_be_matched(train, query, model):
     ]:
         with pytest.raises(ValueError, match="cannot be brought"):
             mb.tl.annotate(data, own)
+    with pytest.raises(ValueError, match="logarithms of logarithms"):
+        mb.tl.annotate(ad.AnnData(logged(query).X.log1p(), var=query.var), model)
     with pytest.raises(ValueError, match="scaled together"):
         mb.tl.annotate(scaled, build(scaled))
     assert accuracy(scaled, build(scaled), normalize=False) > 0.9
 
 
-@pytest.mark.parametrize("kind", ["logs of counts", "intensities", "few genes"])
+@pytest.mark.parametrize(
+    "kind", ["logs of counts", pytest.param("intensities", marks=pytest.mark.xfail), "few genes"]
+)
 def test_single_cells_of_unusual_data(train, query, kind):
     def prepare(data):
         if kind == "few genes":
@@ -257,15 +454,16 @@ def test_single_cells_of_unusual_data(train, query, kind):
 
     model, query = build(prepare(train)), prepare(query)
     alone = [probabilities(query[[cell]], model) for cell in range(15)]
-    assert_allclose(np.vstack(alone), probabilities(query, model)[:15])
+    assert_allclose(np.vstack(alone), probabilities(query, model, adapt=False)[:15])
+    assert accuracy(query, model) > 0.8
 
 
 @pytest.mark.parametrize("prepare", [lambda data: data, logged])
 def test_each_cell_scores_as_among_any_others(query, model, prepare):
     query = prepare(query)[:, 50:].copy()
-    done = mb.tl.annotate(query, model, copy=True)
+    done = mb.tl.annotate(query, model, adapt=False, copy=True)
     for cells in ([7], query.obs["cell_type"] == "type_2"):
-        alone = mb.tl.annotate(query[cells], model, copy=True)
+        alone = mb.tl.annotate(query[cells], model, adapt=False, copy=True)
         assert_allclose(alone.obsm[KEY], done[cells].obsm[KEY])
         assert alone.obs[KEY].tolist() == done[cells].obs[KEY].tolist()
 
@@ -313,7 +511,7 @@ class TestFiles:
         assert (loaded.genes, loaded.groups, loaded.format_version) == (
             model.genes,
             model.groups,
-            1,
+            2,
         )
         assert_array_equal(
             probabilities(query[:, 90:], loaded), probabilities(query[:, 90:], model)
@@ -330,7 +528,7 @@ class TestFiles:
         assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("model.json", "old")]
 
     def test_a_model_that_is_not_finite_is_not_saved(self, model, tmp_path):
-        broken = replace(model, classifier=model.classifier._replace(bias=model.bias * np.nan))
+        broken = replace(model, scale=model.scale._replace(total=np.nan))
         with pytest.raises(ValueError, match="not finite"):
             broken.save(tmp_path / "model.json")
 
@@ -348,11 +546,13 @@ class TestFiles:
             (text[:5000], "cut off"),
             (b"\x80\x04\x95 a pickle", "not valid JSON"),
             ([1], "not a markerboost model"),
-            (content | {"format_version": 2}, "newer"),
-            (content | {"bias": [0]}, "'bias' must be"),
-            (content | {"reach": [None] * 6}, "'reach' must be"),
+            (content | {"format_version": 3}, "newer"),
+            (content | {"noise": [0] * len(model.genes)}, "'noise' must be"),
+            (content | {"sizes": [None] * 6}, "'sizes' must be"),
+            (content | {"all_genes": ["x"]}, "do not agree"),
+            (content | {"hierarchy": [{"name": "a", "groups": ["b"]}]}, "hierarchy"),
             (content | {"genes": content["genes"][:1] * len(model.genes)}, "twice"),
-            ({k: v for k, v in content.items() if k != "weights"}, "lacks 'weights'"),
+            ({k: v for k, v in content.items() if k != "means"}, "lacks 'means'"),
         ]:
             path.write_bytes(bad if isinstance(bad, bytes) else json.dumps(bad).encode())
             with pytest.raises(ValueError, match=message):

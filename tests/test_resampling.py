@@ -339,7 +339,7 @@ class TestEvaluate:
         tool(adata, "cell_type", **{stop: "cv"})
         chosen, scores = [], _evaluate.held_out_scores
         monkeypatch.setattr(
-            _evaluate, "held_out_scores", lambda *given: chosen.append(given[-1]) or scores(*given)
+            _evaluate, "held_out_scores", lambda *given: chosen.append(given[2]) or scores(*given)
         )
         mb.tl.evaluate(adata, n_folds=2)
         generator = random()

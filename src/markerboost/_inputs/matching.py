@@ -1,16 +1,19 @@
 """The genes of one data set, found in another that may name them differently."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from .. import _checks
 from .._types import Array, Ints
-from . import options as _checks
 from .genes import gene_names
+from .table_files import read_table
 
 # Symbols such as AL627309.1 end in a number too, so only IDs lose theirs.
 _VERSIONED_ID = re.compile(r"(ENS[A-Z]*\d+|[NX][MR]_\d+)\.\d+")
@@ -147,13 +150,15 @@ def _mapped(ours: list[_Naming], theirs: list[_Naming], gene_map: Any) -> tuple[
 
 
 def _as_table(gene_map: Any) -> pd.DataFrame:
+    if isinstance(gene_map, str | os.PathLike):
+        gene_map = read_table(Path(gene_map))
     if isinstance(gene_map, Mapping):
         gene_map = pd.Series(dict(gene_map), dtype=object)
     if isinstance(gene_map, pd.Series):
         gene_map = pd.DataFrame({"old": gene_map.index, "new": gene_map.to_numpy()}).explode("new")
     if not isinstance(gene_map, pd.DataFrame) or gene_map.shape[1] != 2:
         raise TypeError(
-            "gene_map must be a dict, a Series or a DataFrame of two columns, which pair the "
+            "gene_map must be a dict, a Series or a table of two columns, which pair the "
             "query's names of genes with the model's."
         )
     table = gene_map.set_axis(["old", "new"], axis=1).dropna().astype(str)

@@ -1,83 +1,98 @@
-"""The scale of the values that a model was trained on."""
+"""The scale that a model is trained on, and whether a query can be brought to it."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from anndata import AnnData
 
 from .._matrix import Matrix
-from .._types import Floats
-from .expression import Expression
-from .values import base_of_logs
+from .._methods.annotation.query import Scale, renormalised
+from .._methods.annotation.reference import Reference
+from .._types import Floats, Ints
+from .expression import TARGET_SUM, Expression, take_expression
+from .values import judge_cells, sample_cells
 
-_SAMPLE, FEW_CELLS = 500, 10
-# Totals are uneven if the highest twentieth is this far above the lowest.
-_UNEVEN = 1.25
-
-
-class Scale(NamedTuple):
-    kind: str  # as `Expression.scale`
-    log_base: float
-    total: float  # of a typical training cell, before the logarithm
-    uneven: bool  # whether totals differ between cells, as in counts or after genes were dropped
-    full_total: float  # for uneven log values: the total before genes were dropped, or 0 if unknown
-    genes: list[str]  # all genes of the training data
-    shares: Floats  # of the total
+_EVEN = 1.25  # cells have one total if the highest tenth is less than this far above the lowest
+_OTHER_TOTAL = 2.0
+_ENOUGH = 0.7  # of the training data's total, in the genes by which a query's totals are judged
+_WORDS = {
+    "log": "log-normalised values",
+    "linear": "values that are not logarithms",
+    "signed": "z-scores or other values with negative entries",
+}
 
 
-def measure_scale(expression: Expression, names: list[str]) -> Scale:
-    if expression.scale == "signed":
-        return Scale("signed", np.e, 0.0, True, 0.0, [], np.empty(0))
-    logged = expression.scale == "log"
-    base = log_base_of(expression) if logged else expression.log_base
-    values = unlogged_sample(expression.matrix, base if logged else None, _SAMPLE)
-    means, totals = values.sum(axis=0), values.sum(axis=1)
-    # Three digits are enough, and keep a model file small.
-    shares = means / (means.sum() or 1.0)
-    powers = 10.0 ** (2 - np.floor(np.log10(shares.clip(1e-20))))
-    shares = np.rint(shares * powers) / powers
-    low, total, high = np.quantile(totals, [0.05, 0.5, 0.95]).tolist()
-    uneven = high > _UNEVEN * low
-    full_total = normalised_sum(values) if logged and uneven else 0.0
-    return Scale(expression.scale, base, total, uneven, full_total, names, shares)
+def training_scale(expression: Expression) -> tuple[Scale, Matrix]:
+    """Logarithms of counts are normalised anew, over the genes that there are.
 
-
-def log_base_of(expression: Expression) -> float:
-    """Tools other than scanpy leave no note of their base."""
-    if expression.log_base != np.e:
-        return expression.log_base
-    return base_of_logs(expression.matrix) or np.e
-
-
-def unlogged_sample(matrix: Matrix, log_base: float | None, size: int) -> Any:
-    """`unlogged` of some cells, which do not depend on how the cells are stored."""
-    return unlogged(matrix.take_rows(np.sort(matrix.draw_order()[:size])), log_base)
-
-
-def unlogged(matrix: Matrix, log_base: float | None) -> Any:
-    """The values before the logarithm, as CSR."""
-    values = matrix.to_csr()
-    if log_base is not None:
-        values.data = np.expm1(values.data * np.log(log_base))
-    return values
-
-
-def normalised_sum(values: Any) -> float:
-    """The sum that counts were normalised to, from some of their genes; or 0.
-
-    A cell's smallest value is as a rule one count, that sum over the cell's total count. So the
-    right sum, over that value, is a whole number in nearly every cell.
+    Then their base, their total, and genes that were dropped since play no part.
     """
-    units = np.array([row.min() for row in np.split(values.data, values.indptr[1:-1]) if len(row)])
-    # Counts that were never normalised all have the same smallest value, which any sum would fit.
-    if len(units) < FEW_CELLS or np.ptp(np.quantile(units, [0.2, 0.8])) <= 1e-4 * np.median(units):
-        return 0.0
-    sums = np.append(np.arange(1, 100_000, 0.5), 1e6)
-    sums = sums[sums >= 0.999 * values.sum(axis=1).max()]
-    units = np.sort(units)[:: len(units) // 30 + 1]
-    errors = np.abs((sums / units[:, None] + 0.5) % 1 - 0.5).clip(max=0.02)
-    fitting = np.flatnonzero((errors < 0.02).sum(axis=0) >= max(0.8 * len(units), FEW_CELLS))
-    if not len(fitting):
-        return 0.0
-    # Multiples of the sum fit too, and so, less well, do its neighbours.
-    fitting = fitting[sums[fitting] < 1.5 * sums[fitting[0]]]
-    return float(sums[fitting[errors[:, fitting].sum(axis=0).argmin()]])
+    matrix = expression.matrix
+    if expression.normalized:
+        return Scale("log", TARGET_SUM), matrix
+    if expression.scale == "signed":
+        return Scale("signed", 0.0), matrix
+    low, median, high = np.quantile(_totals(matrix), [0.1, 0.5, 0.9])
+    total = float(median) if high < _EVEN * low else 0.0
+    if expression.scale == "log" and (total or _are_logs_of_counts(matrix)):
+        every_gene = np.arange(matrix.shape[1])
+        return Scale("log", TARGET_SUM), renormalised(matrix, every_gene, TARGET_SUM)
+    return Scale(expression.scale, total), matrix
+
+
+def take_query(
+    query: AnnData, scale: Scale, layer: Any, use_raw: bool | None, normalize: Any, n_jobs: Any
+) -> Expression:
+    """Counts and logarithms serve a model of logarithms. Any other needs its own kind of values."""
+    converts = scale.kind == "log" and scale.total > 0
+    if scale.kind == "signed" and use_raw is None:
+        use_raw = False
+    stays = scale.kind != "log" or normalize is False
+    expression = take_expression(query, layer, use_raw, False if stays else normalize, n_jobs)
+    if (scale.kind == "signed") != (expression.scale == "signed") or (
+        scale.kind == "linear"
+        and expression.scale == "log"
+        and _are_logs_of_counts(expression.matrix)
+    ):
+        raise ValueError(
+            f"The model was trained on {_WORDS[scale.kind]}, but the query holds "
+            f"{_WORDS[expression.scale]}, which cannot be brought to that scale. Pass other values "
+            "with layer= or use_raw=True."
+        )
+    if scale.kind == "signed" and normalize is not False:
+        raise ValueError(
+            "The model was trained on z-scores or other values with negative entries, which "
+            "depend on the cells that were scaled together. Train on counts or log values "
+            "(layer= or use_raw=True), or pass normalize=False if the query was scaled with "
+            "the training data's means and spreads."
+        )
+    if expression.normalized and not converts:
+        raise ValueError(
+            "The model was trained on log values whose normalisation cannot be worked out, so "
+            "counts cannot be brought to that scale. Normalise the query as the training data."
+        )
+    return expression
+
+
+def check_totals(matrix: Matrix, scale: Scale, reference: Reference, places: Ints) -> None:
+    """For a model of linear values, whose queries are used as they are."""
+    share = reference.shares[places >= 0].sum()
+    if scale.kind != "linear" or not scale.total or share < _ENOUGH:
+        return
+    wanted = scale.total * share
+    found = np.median(_totals(replace(matrix, log_base=None).take_genes(places[places >= 0])))
+    if found and not wanted / _OTHER_TOTAL < found < wanted * _OTHER_TOTAL:
+        raise ValueError(
+            f"The query's cells sum to {found:,.0f}, the model's to {wanted:,.0f}. Normalise the "
+            "query as the training data."
+        )
+
+
+def _totals(matrix: Matrix) -> Floats:
+    cells = sample_cells(matrix.unlogged())
+    return cells.sum(axis=1) if cells.shape[0] else np.zeros(1)
+
+
+def _are_logs_of_counts(matrix: Matrix) -> bool:
+    return judge_cells(sample_cells(matrix), is_large=False).log_base is not None

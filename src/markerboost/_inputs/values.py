@@ -171,7 +171,3 @@ def _is_compressed(cells: Any, values: Floats) -> bool:
     """Whether a cell's least value is common, as a count of 1 is, and the next is short of 2."""
     ratios = values / np.minimum.reduceat(values, cells.indptr[:-1]).repeat(np.diff(cells.indptr))
     return bool(np.mean(ratios == 1) > 0.2 and np.mean((ratios > 1.1) & (ratios < 1.8)) > 0.05)
-
-
-def base_of_logs(matrix: Matrix) -> float | None:
-    return judge_cells(sample_cells(matrix), False).log_base

@@ -1,4 +1,4 @@
-"""How well signatures tell the groups apart in cells that played no part in choosing them."""
+"""How well a fit's model labels cells that played no part in choosing its genes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,24 +6,23 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
-from .._matrix import Matrix
 from .._matrix.parts import at_hand
 from .._matrix.threads import map_threads, progress
 from .._solvers.block_sums import batches
 from .._solvers.dataset import Contrast, Dataset
-from .._solvers.linear.softmax import fit_softmax
+from .._solvers.design import Design
+from .._solvers.groups import renumbered
 from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._types import Bools, Floats, Ints
+from .annotation.classifier import Classifier, fit_classifier
+from .annotation.genes import add_tiebreakers
+from .annotation.labelling import predict
+from .annotation.reference import training_cells
 from .refits import Refits
 from .splits import Split
 from .tuning import tune
-
-# The swap rate from which two groups cannot be told apart. At 0.5, they are the same.
-CONFUSED = 0.2
-_TRAINING_CELLS = 150  # per group and fold
 
 
 class Scores(NamedTuple):
@@ -42,6 +41,12 @@ class Tally(NamedTuple):
     confusion: Ints
     wins: Floats  # per group: pairs of a cell inside and one outside in which the first is likelier
     pairs: Ints
+
+
+class _Fit(NamedTuple):
+    groups: Ints  # those with training cells
+    genes: Ints
+    classifier: Classifier | None  # if there are genes
 
 
 def genes_by_fold(
@@ -70,33 +75,54 @@ def genes_by_fold(
     return chosen
 
 
-def held_out_scores(
-    matrix: Matrix, labels: Ints, n_groups: int, folds: Ints, genes: Bools
-) -> Scores:
-    """`genes` is folds × genes: those chosen without the cells of each fold."""
+def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bool) -> Scores:
+    """`genes` is folds × genes: the signatures that were chosen without the cells of each fold."""
+    n_folds = len(genes)
+    labels = np.where(folds >= 0, dataset.labels, -1)
+    pool = training_cells(dataset.matrix, labels, n_folds / (n_folds - 1))
+    training = dataset.take_rows(pool)
+    training = replace(training, matrix=replace(at_hand(training.matrix), n_jobs=1))
 
-    def of_fold(fold: int) -> Tally:
-        x = replace(matrix.take_genes(np.flatnonzero(genes[fold])), n_jobs=1)
-        train = np.flatnonzero((folds >= 0) & (folds != fold))
-        test = np.flatnonzero(folds == fold)
-        weights, bias = fit_softmax(x.take_rows(train), labels[train], n_groups, _TRAINING_CELLS)
-        return tally(labels[test], log_softmax(x.take_rows(test).dot(weights) + bias, axis=1))
+    def fit(fold: int) -> _Fit:
+        cells = np.flatnonzero(folds[pool] != fold)
+        groups, codes = renumbered(training.labels[cells])
+        rest = replace(training.take_rows(cells), labels=codes, n_labels=len(groups))
+        used = np.flatnonzero(genes[fold])
+        if tiebreakers and len(used):
+            used, n_core = add_tiebreakers(Design.of_dataset(rest), used)
+            used = used[:n_core]
+        if not len(used):
+            return _Fit(groups, used, None)
+        values = rest.matrix.take_genes(used).to_dense(np.float32)
+        return _Fit(groups, used, fit_classifier(values, codes))
 
-    used = np.flatnonzero(genes.any(axis=0))
-    matrix, genes = at_hand(matrix.take_genes(used)), genes[:, used]
-    tallies = progress(
-        map_threads(of_fold, range(len(genes)), matrix.n_jobs), len(genes), "Scoring"
-    )
+    n_jobs = dataset.matrix.n_jobs
+    fits = list(progress(map_threads(fit, range(n_folds), n_jobs), n_folds, "Training"))
+    union = np.unique(np.concatenate([fit.genes for fit in fits]))
+    matrix = replace(at_hand(dataset.matrix.take_genes(union)), n_jobs=1)
+
+    def test(fold: int) -> Tally:
+        groups, used, classifier = fits[fold]
+        cells = np.flatnonzero(folds == fold)
+        probabilities = np.zeros((len(cells), dataset.n_labels))
+        if classifier is None:
+            probabilities[:, groups] = 1 / len(groups)
+        else:
+            held_out = matrix.take_rows(cells).take_genes(union.searchsorted(used))
+            probabilities[:, groups] = predict(classifier, held_out)
+        return tally(labels[cells], probabilities)
+
+    tallies = progress(map_threads(test, range(n_folds), n_jobs), n_folds, "Scoring")
     return score(reduce(lambda a, b: Tally(*map(np.add, a, b, strict=True)), tallies))
 
 
-def tally(labels: Ints, log_probabilities: Floats) -> Tally:
-    """From cells × groups held-out log probabilities."""
-    n_groups = log_probabilities.shape[1]
-    predicted = log_probabilities.argmax(axis=1)
+def tally(labels: Ints, probabilities: Floats) -> Tally:
+    """From cells × groups held-out probabilities."""
+    n_groups = probabilities.shape[1]
+    predicted = probabilities.argmax(axis=1)
     confusion = np.bincount(labels * n_groups + predicted, minlength=n_groups**2)
     sizes, ranks = np.bincount(labels, minlength=n_groups), np.zeros(n_groups)
-    for k, values in enumerate(log_probabilities.T):
+    for k, values in enumerate(probabilities.T):
         inside, ordered = values[labels == k], np.sort(values)
         ranks[k] = (ordered.searchsorted(inside) + ordered.searchsorted(inside, "right")).sum() / 2
     return Tally(
@@ -120,9 +146,14 @@ def score(total: Tally) -> Scores:
 
 
 def swap_rates(confusion: Ints) -> Floats:
-    """Groups × groups: of the cells of two groups that went to either, the mean share swapped."""
-    own = confusion.diagonal()[:, None]
-    swapped = confusion / np.maximum(own + confusion, 1)
-    rates = (swapped + swapped.T) / 2
+    """Groups × groups: the mean of the two shares of cells that go to the other group.
+
+    Such cells are weighed against those that go to the commonest other place, as a rule their own
+    group. A group that is lost among its neighbours is then not linked to a stranger by a stray.
+    """
+    second, first = np.sort(confusion, axis=1)[:, -2:].T[..., None]
+    elsewhere = np.where(confusion == first, second, first)
+    swapped = confusion / np.maximum(confusion + elsewhere, 1)
+    rates = np.where(confusion + confusion.T > 1, (swapped + swapped.T) / 2, 0.0)
     np.fill_diagonal(rates, 0.0)
     return rates

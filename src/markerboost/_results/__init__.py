@@ -1,6 +1,6 @@
 """The stored formats. Nothing else reads or writes results in an AnnData, or model files."""
 
-from .annotation import check_annotation_key, write_annotation
+from .annotation import check_annotation_key, read_labels, read_populations, write_annotation
 from .model import MarkerModel
 from .panels import tabulate_panel
 from .replay import stored_fit, stored_inputs
@@ -16,6 +16,8 @@ __all__ = [
     "check_name",
     "extend",
     "read",
+    "read_labels",
+    "read_populations",
     "stored_fit",
     "stored_inputs",
     "tabulate",

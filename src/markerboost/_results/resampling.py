@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.dataset import Inputs
-from .._methods.evaluation import CONFUSED, Scores, swap_rates
+from .._methods.annotation.decisions import CONFUSED
+from .._methods.evaluation import Scores, swap_rates
 from .._methods.stability import Stability
 from .._types import Ints
 from .tables import Table

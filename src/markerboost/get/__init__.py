@@ -3,6 +3,7 @@
 from ._genes import genes_df
 from ._model import model
 from ._panel import panel_df, panel_scores_df
+from ._populations import populations_df
 from ._tables import (
     alternatives_df,
     confusion_df,
@@ -25,6 +26,7 @@ __all__ = [
     "panel_df",
     "panel_scores_df",
     "path_df",
+    "populations_df",
     "splits_df",
     "stability_df",
     "summary_df",

@@ -1,16 +1,20 @@
 """A classifier on the genes of a stored result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.genes import find_genes, gene_names
-from .._inputs.panel import MAX_GENES
-from .._inputs.scale import measure_scale
+from .._inputs.matching import second_names
+from .._inputs.scale import training_scale
 from .._matrix.threads import serial_blas
-from .._methods.classifier import describe_groups, fit_classifier
-from .._methods.tiebreakers import find_tiebreakers
+from .._methods.annotation.genes import MAX_GENES
+from .._methods.annotation.reference import train
+from .._results.model_file import rounded
+from .._results.trees import branches
 from .._solvers.dataset import FEWEST_CELLS
 
 
@@ -26,8 +30,8 @@ def model(
 ) -> _results.MarkerModel:
     """Fit a small classifier on the genes of stored signatures or of a panel, for `tl.annotate`.
 
-    It is a softmax `gblinear` with a ridge, over all groups of at least two cells, on the matrix
-    that was fitted. Covariates play no part in it: a query would have other batches.
+    It is a regularised linear discriminant of all groups of at least two cells, on the matrix that
+    was fitted. It also records how high every other gene gets, by which new types are recognised.
 
     Parameters
     ----------
@@ -36,11 +40,12 @@ def model(
     n_genes
         Use only the first few genes of each signature, or of the panel.
     tiebreakers
-        Where the signatures leave groups confused, add up to two genes for each of these groups,
-        chosen as by `tl.panel` within the fit's `mask_var` and covariates. They come last in the
-        model's `genes`, and a query may lack them. A panel or `n_genes` is a budget, and gets none.
+        Add the genes that best tell each group from its nearest ones, within the fit's `mask_var`
+        and after its covariates: a few hundred for use, and a reserve for queries that lack some.
+        Labels then hold better in another study. A panel or `n_genes` is a budget, and gets none.
     gene_symbols
-        A column of `var` to name the model's genes by.
+        A column of `var` to name the model's genes by. Queries are matched without it: the model
+        keeps both symbols and IDs, if `var` has both.
     n_jobs
         Threads; all usable cores by default.
     """
@@ -73,19 +78,32 @@ def model(
     kept = labels.sizes >= FEWEST_CELLS
     if kept.sum() < 2:
         raise ValueError("A model needs two groups of at least two cells.")
-    rows = np.flatnonzero(np.append(kept, False)[labels.codes])
-    matrix, codes = expression.matrix.take_rows(rows), (kept.cumsum() - 1)[labels.codes[rows]]
-    training = describe_groups(matrix.take_genes(genes), codes)
-    if tiebreakers:
-        # No more than the signatures have, so that these alone are always overlap enough.
-        room = min(len(genes), MAX_GENES - len(genes))
-        covariates = inputs.dataset.covariates.take_rows(rows)
-        allowed = inputs.dataset.allowed & ~repeated
-        more = find_tiebreakers(matrix, codes, covariates, genes, training, allowed, room)
-        if len(more):
-            genes = np.append(genes, more)
-            training = describe_groups(matrix.take_genes(genes), codes)
-    classifier = fit_classifier(training)
-    scale = measure_scale(expression._replace(matrix=matrix), names.tolist())
+    scale, matrix = training_scale(expression)
+    dataset = replace(
+        inputs.dataset,
+        matrix=matrix,
+        labels=np.append(np.where(kept, kept.cumsum() - 1, -1), -1)[labels.codes],
+        n_labels=int(kept.sum()),
+        allowed=inputs.dataset.allowed & ~repeated,
+    )
+    # A query's gene could not be matched to a name that is there twice.
+    named = np.flatnonzero(~repeated)
+    second = second_names(expression.var, names)
     groups = [name for name, keep in zip(labels.names, kept, strict=True) if keep]
-    return _results.MarkerModel(names[genes].tolist(), groups, scale, classifier)
+    return _results.MarkerModel(
+        groups=groups,
+        scale=scale,
+        reference=rounded(train(dataset, genes, tiebreakers).among(named)),
+        all_genes=names[named].tolist(),
+        second_names=[second[gene] for gene in named] if second else [],
+        hierarchy=_hierarchy(adata, result.params["groupby"], groups),
+    )
+
+
+def _hierarchy(adata: AnnData, groupby: str, groups: list[str]) -> dict[str, list[str]]:
+    """The branches of a stored tree that hold at least two of these groups."""
+    hierarchy = {
+        branch: [name for name in below if name in groups]
+        for branch, below in branches(adata, groupby).items()
+    }
+    return {branch: below for branch, below in hierarchy.items() if len(below) > 1}

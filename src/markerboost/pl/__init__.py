@@ -3,8 +3,9 @@
 from ._bars import coefficients, stability
 from ._confusion import confusion
 from ._dotplot import dotplot
+from ._labels import labels
 from ._panel import panel
 from ._paths import paths
 from ._tree import tree
 
-__all__ = ["coefficients", "confusion", "dotplot", "panel", "paths", "stability", "tree"]
+__all__ = ["coefficients", "confusion", "dotplot", "labels", "panel", "paths", "stability", "tree"]

@@ -131,6 +131,48 @@ def test_changed_labels_are_an_error(done):
             mb.get.markers_df(data)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [{"type_3": "B"}, {"type_3": "type_1"}, {"type_2": "type_1", "type_3": "type_2"}],
+)
+def test_one_cluster_dropped_and_others_renamed(done, names):
+    before = mb.get.marker_dict(done)
+    left = done[done.obs["cell_type"] != "type_1"].copy()
+    left.obs["cell_type"] = left.obs["cell_type"].cat.rename_categories(names)
+    after = mb.get.marker_dict(left)
+    assert list(after.values()) == list(before.values())
+    for old in set(before) - {"type_1"}:
+        assert after[names.get(old, old)] == before[old]
+    mb.pl.dotplot(left, show=False)
+
+
+def test_a_subset_that_was_clustered_again_is_stale(done):
+    for size in (12, 400):
+        subset = done[:size].copy()
+        subset.obs["cell_type"] = pd.Categorical(np.arange(size) % 3)
+        with pytest.raises(ValueError, match="stale"):
+            mb.get.markers_df(subset)
+
+
+@pytest.mark.parametrize("uns_merge", [None, "same", "unique", "first", "only"])
+@pytest.mark.parametrize("cut", [450, 600])
+def test_joined_objects_are_stale_and_can_be_fitted_again(adata, uns_merge, cut):
+    parts = [adata[:cut].copy(), adata[cut:].copy()]
+    for part in parts:
+        mb.tl.allboost(part, "cell_type")
+    mb.tl.stability(parts[1], n_subsamples=2)
+    joined = ad.concat(parts, merge="first", uns_merge=uns_merge)
+    for data in (joined, joined[cut:]):
+        with pytest.raises(ValueError, match="stale" if uns_merge else "no markerboost result"):
+            mb.get.summary_df(data)
+    if uns_merge == "first":  # the first's fit, with the second's stability
+        with pytest.raises(ValueError, match="stale"):
+            mb.get.summary_df(joined[:cut])
+    mb.tl.allboost(joined, "cell_type")
+    mb.tl.allboost(adata, "cell_type")
+    assert mb.get.marker_dict(joined) == mb.get.marker_dict(adata)
+
+
 def test_unknown_and_newer_results(adata):
     with pytest.raises(KeyError, match=r"Run mb\.tl"):
         mb.get.markers_df(adata)

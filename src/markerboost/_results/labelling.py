@@ -1,9 +1,11 @@
 """A small record of how the cells were labelled, to notice later changes to the labels."""
 
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._inputs.cells import Labels, as_labels, obs_column
@@ -11,6 +13,7 @@ from .._inputs.expression import as_text
 
 # Cells on record, besides the first of each group.
 _SAMPLE = 250
+_CONVINCING = 20  # cells on record
 
 
 def record(adata: AnnData, labels: Labels) -> dict[str, Any]:
@@ -39,37 +42,51 @@ def _sample(adata: AnnData, labels: Labels) -> dict[str, Any]:
     }
 
 
-def renames(adata: AnnData, groupby: str, then: dict[str, Any], key: str) -> dict[str, str]:
-    """The new names of groups that were renamed. Other changes to the labels are an error."""
+def renames(
+    adata: AnnData, groupby: str, then: dict[str, Any], sizes: Mapping[str, int]
+) -> dict[str, str] | None:
+    """The new names of groups that were renamed, or `None` if the labels have changed otherwise.
+
+    `sizes` are the cells that some groups had.
+    """
     if groupby not in adata.obs.columns:
         return {}
     labels = as_labels(obs_column(adata, groupby))
     now = _sample(adata, labels)
-    if now["checksum"] == then["checksum"] and np.array_equal(now["cells"], then["cells"]):
+    same_partition = now["checksum"] == then["checksum"]
+    if same_partition and np.array_equal(now["cells"], then["cells"]):
         return {a: b for a, b in zip(then["groups"], now["groups"], strict=True) if a != b}
-
-    # Cells may have been dropped or reordered, so long as those on record keep their labels.
-    names = np.array([*labels.names, None], object)[labels.codes]
     cells = as_text(adata.obs_names)
-    on_record = cells.isin(then["cells"])
-    found = set(zip(cells[on_record], names[on_record], strict=True))
-    present = {cell for cell, _ in found}
+    if now["n_obs"] == then["n_obs"] and np.array_equal(cells[then["rows"]], then["cells"]):
+        return None
+
+    # Cells were dropped, reordered or renamed. Those on record say what became of their groups.
+    pairs = _pairs(then, cells, labels)
+    if not pairs:
+        if same_partition:  # with new names for the cells, only their places tell who is who
+            return {} if np.array_equal(now["groups"], then["groups"]) else None
+        expected = len(then["rows"]) * now["n_obs"] / then["n_obs"]
+        if expected >= _CONVINCING and not cells.isin(then["cells"]).any():
+            return None
+    became = dict(pairs)
+    if None in became.values() or not len(set(pairs)) == len(became) == len(set(became.values())):
+        return None
+    renamed = {old: new for old, new in became.items() if old != new}
+    if not set(now["groups"]) <= {*then["groups"], *renamed.values()}:
+        return None
+    # A few cells on record may agree by chance, and names that change places are suspect.
+    sizes_now = dict(zip(labels.names, labels.sizes, strict=True))
+    for old, new in renamed.items():
+        if sizes.get(old) != sizes_now[new] and (len(pairs) < _CONVINCING or new in became):
+            return None
+    return renamed
+
+
+def _pairs(then: dict[str, Any], cells: pd.Index, labels: Labels) -> list[tuple[str, Any]]:
+    """The labels, then and now, of the cells on record that are still there."""
     # A name that several cells had may now be another's.
     telling = ~np.asarray(then.get("shared", np.zeros(len(then["rows"]))), bool)
-    recorded = zip(then["cells"][telling], then["groups"][telling], strict=True)
-    same_cells = now["n_obs"] == then["n_obs"] and np.array_equal(
-        cells[then["rows"]], then["cells"]
-    )
-    # With new names for the cells, only their places tell who is who.
-    unmatched = not present and now["checksum"] == then["checksum"]
-    if (
-        same_cells
-        or (unmatched and not np.array_equal(now["groups"], then["groups"]))
-        or not set(now["groups"]) <= set(then["groups"])
-        or any(cell in present and (cell, group) not in found for cell, group in recorded)
-    ):
-        raise ValueError(
-            f"The result {key!r} is stale: the labels in adata.obs[{groupby!r}] have changed since "
-            "the fit. Fit again."
-        )
-    return {}
+    recorded = dict(zip(then["cells"][telling], then["groups"][telling], strict=True))
+    rows = np.flatnonzero(cells.isin(list(recorded)))
+    names = np.array([*labels.names, None], object)[labels.codes[rows]]
+    return [(recorded[cell], name) for cell, name in zip(cells[rows], names, strict=True)]

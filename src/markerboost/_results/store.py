@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from .. import _checks
 from .._inputs.cells import find_names
+from .._inputs.contrasts import checksum
 from .._inputs.dataset import Inputs
 from .._inputs.expression import as_text, check_anndata
 from .._inputs.genes import match_in
@@ -20,6 +21,7 @@ from .tables import COLUMNS, Table
 FORMAT_VERSION = 1
 # A key is also the name of a dataset in HDF5 and of a folder in zarr.
 _KEY, _LONGEST_KEY = re.compile(r"(?!\.|(_index|zarr\.json)\Z)[^/\\\0]+"), 240
+_TELLING_ENTRIES = {"format_version", "stability_summary", "evaluation_summary"}
 _GROUP_COLUMNS = {"group", "predicted"}
 # The function that writes each table that a result may lack.
 _WRITERS = {
@@ -95,7 +97,11 @@ class Result(NamedTuple):
             )
 
     def stale(self, cause: str) -> ValueError:
-        return ValueError(f"The result {self.key!r} is stale: {cause} since the fit. Fit again.")
+        return _stale(self.key, cause)
+
+
+def _stale(key: str, cause: str) -> ValueError:
+    return ValueError(f"The result {key!r} is stale: {cause} since the fit. Fit again.")
 
 
 def check_name(adata: AnnData, key: Any) -> None:
@@ -121,7 +127,9 @@ def check_writable(adata: AnnData) -> None:
 def check_key(adata: AnnData, key: Any) -> None:
     """Nor may a result replace something else."""
     check_name(adata, key)
-    if not _is_result(adata.uns.get(key)) and (key in adata.uns or key in adata.varm):
+    # `anndata.concat` may keep our entry of `varm` without that of `uns`.
+    varm_is_taken = key in adata.varm and not key.startswith("markerboost")
+    if not _is_result(adata.uns.get(key)) and (key in adata.uns or varm_is_taken):
         slot = "uns" if key in adata.uns else "varm"
         raise ValueError(
             f"adata.{slot}[{key!r}] holds something that markerboost did not write. "
@@ -166,6 +174,7 @@ def extend(
     for table in tables.values():
         for column in _GROUP_COLUMNS & set(table):
             table[column] = storable([stored_names.get(group, group) for group in table[column]])
+    params = params | {"fit_checksum": _fit_checksum(result.stored)}
     adata.uns[result.key] = {**result.stored, f"{name}_params": params, **tables}
 
 
@@ -176,14 +185,20 @@ def read(adata: AnnData, key: str) -> Result:
         error = _checks.unknown(key, known, "markerboost result")
         raise error if known else type(error)(f"{error} Run mb.tl.allboost first.")
     entry = _loaded(adata.uns[key])
-    if entry["format_version"] > FORMAT_VERSION:
+    if entry.get("format_version", 0) > FORMAT_VERSION:
         raise ValueError(
             f"The result {key!r} has format {entry['format_version']}, which is newer than this "
             f"markerboost can read ({FORMAT_VERSION}). Upgrade markerboost."
         )
-    renames = {}
+    if not _is_whole(entry) or adata.n_obs > entry["shape"][0]:
+        raise _stale(key, "it was joined with other cells")
+    renames: dict[str, str] | None = {}
     if "labelling" in entry:
-        renames = labelling.renames(adata, entry["params"]["groupby"], entry["labelling"], key)
+        groupby, summary = entry["params"]["groupby"], entry["summary"]
+        sizes = dict(zip(summary["group"], summary["n_cells"], strict=True))
+        renames = labelling.renames(adata, groupby, entry["labelling"], sizes)
+    if renames is None:
+        raise _stale(key, f"its cells, or their labels in adata.obs[{groupby!r}], have changed")
     if renames and "nodes" in entry:
         renames |= branch_renames(entry["nodes"], renames)
     # A group that had no cells gives way to one that has since taken its name.
@@ -201,7 +216,24 @@ def _loaded(value: Any) -> Any:
 
 
 def _is_result(entry: Any) -> bool:
-    return isinstance(entry, Mapping) and "format_version" in entry
+    """`anndata.concat` may have left only the tables that one of its objects had."""
+    return isinstance(entry, Mapping) and bool(_TELLING_ENTRIES & set(entry))
+
+
+def _is_whole(entry: Mapping[str, Any]) -> bool:
+    """`anndata.concat` may keep only some entries of a result, or add those of another."""
+    needed = {"summary": {"group", "n_cells"}, "markers": {"names", "coefficient", "mean"}}
+    if "groupby" in entry.get("params", ()):
+        needed["labelling"] = {"groups", "cells", "rows", "n_obs", "checksum"}
+    has_columns = all(columns <= set(entry.get(name, ())) for name, columns in needed.items())
+    if not has_columns or not {"format_version", "params", "groups", "shape"} <= set(entry):
+        return False
+    added = [params for name, params in entry.items() if name.endswith("_params")]
+    return {p["fit_checksum"] for p in added if "fit_checksum" in p} <= {_fit_checksum(entry)}
+
+
+def _fit_checksum(entry: Mapping[str, Any]) -> int:
+    return checksum(np.asarray(entry["markers"]["mean"]))
 
 
 def storable(value: Any) -> Any:

@@ -15,6 +15,7 @@ from .geometry import leading_directions
 _SURE = 10.0  # a gene with none of this many expected detections is not absent by chance
 _DEPLETED = 0.15  # of the expected detections
 _COMMON = 0.1  # the detection rate, in every group, of genes that tell parts of a query apart
+_STRAYS = 0.1
 _SEED = 40  # cells
 _DIRECTIONS = 4
 _SURE_PER_CELL = 5.0  # expected detections, without which a cell is not known to be of a part
@@ -42,6 +43,11 @@ def find_gap(sample: sparse.csr_array, genes: Ints, rates: Floats) -> Gap | None
         filled = telling & ~seen
         if cells is not everywhere:
             filled &= detected.any(axis=0)
+            # These cells were picked for lacking genes, which some do by chance. Then there are
+            # about as many cells that have just one of them.
+            none, one = np.bincount(detected[:, filled].sum(axis=1), minlength=2)[:2]
+            if one > _STRAYS * none:
+                continue
         if filled.sum() > (telling & seen & (found < _DEPLETED * depth * rates)).sum():
             absent = sample[cells].count_nonzero(axis=0) == 0
             return Gap(absent, genes[filled] if cells is not everywhere else genes[:0])

@@ -18,7 +18,7 @@ from .._solvers.boosting.fetch import GramCache, full_cache
 from .._solvers.boosting.steps import Steps
 from .._solvers.dataset import Contrast, Dataset
 from .._solvers.design import Design
-from .._solvers.screening import Filters, Screen
+from .._solvers.screening import Filters, screen
 from .._solvers.target import Target
 from .._types import Floats, Ints
 
@@ -156,10 +156,10 @@ def allboost(
         values = values - matrix.take_genes(used).dot(start.T[used])
 
     dataset, contrasts = pose(matrix, values, center, mandatory_features, mandatory_ridge)
-    screen = Screen(Design.of_dataset(dataset), Filters())
+    designs = dict.fromkeys([contrast.name for contrast in contrasts], Design.of_dataset(dataset))
     targets = [
         target._replace(start=row[target.genes[target.mandatory]])
-        for target, row in zip(map(screen.target, contrasts), start, strict=True)
+        for target, row in zip(screen(designs, contrasts, Filters()), start, strict=True)
     ]
     paths = solver.boost(targets, None if covcache is None else covcache._columns)
 

@@ -39,6 +39,12 @@ class Labels(NamedTuple):
         names = [name for name, has_cells in zip(self.names, used, strict=True) if has_cells]
         return Labels(names, np.append(used.cumsum() - 1, -1)[self.codes])
 
+    def crossed(self, other: Labels) -> Labels:
+        """Every pair of a label and one of the other's, which change fastest."""
+        names = [f"{first}, {second}" for first in self.names for second in other.names]
+        codes = self.codes * len(other.names) + other.codes
+        return Labels(names, np.where((self.codes < 0) | (other.codes < 0), -1, codes))
+
 
 def label_name(label: Any) -> str:
     """A label as text, the same for 0, 0.0 and "0"."""

@@ -19,6 +19,7 @@ from .contrasts import Question, checksum
 from .covariates import take_covariates
 from .expression import Expression, take_expression
 from .genes import take_mandatory_genes, take_mask
+from .partitions import take_conditions, take_donors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class DataOptions:
     mask_var: Any = None
     covariates: Any = None
     mandatory_genes: Any = None
+    sample_key: Any = None
+    conserved_across: Any = None
     n_jobs: int | None = None
 
     def __post_init__(self) -> None:
@@ -40,6 +43,8 @@ class DataOptions:
             layer=layer_name(self.layer),
             mask_var=column_name(self.mask_var, "var"),
             covariates=[column_name(name, "obs") for name in covariates],
+            sample_key=column_name(self.sample_key, "obs"),
+            conserved_across=column_name(self.conserved_across, "obs"),
         )
 
 
@@ -120,14 +125,20 @@ def take_inputs(
         for name, contrast in possible.items()
         if name in wanted and dataset.side_sizes(contrast)[0] >= FEWEST_CELLS
     ]
-    if covariates.names:
+    if covariates.names or options.sample_key is not None:
         used = np.zeros(adata.n_obs, bool)
         for alike in dataset.by_cells(fitted):
             used |= dataset.cells_of(alike[0])
-        dataset = replace(dataset, covariates=covariates.of(used))
+        dataset = replace(
+            dataset,
+            covariates=covariates.of(used),
+            samples=take_donors(adata, options.sample_key, labels, used),
+        )
+    dataset = replace(dataset, levels=take_conditions(adata, options.conserved_across, labels))
 
     with_cells = [contrast for contrast in possible.values() if contrast.group.any()]
     columns = [*covariates.factors.values(), *covariates.numeric.values()]
+    columns += [pd.factorize(p.codes)[0] for p in (dataset.samples, dataset.levels) if p]
     params = contrasts.params | {
         "layer": options.layer,
         "use_raw": expression.use_raw,
@@ -138,6 +149,8 @@ def take_inputs(
         "mask_names": None if options.mask_var is None else _minority(var.index, allowed),
         "covariates": covariates.names,
         "linear_covariates": list(covariates.numeric),
+        "sample_key": options.sample_key,
+        "conserved_across": options.conserved_across,
         "checksum": contrasts.params.get("checksum", 0) + checksum(*columns),
         "mandatory_groups": [c.name for c in with_cells for _ in c.mandatory],
         "mandatory_genes": [var.index[gene] for c in with_cells for gene in c.mandatory],

@@ -12,6 +12,7 @@ import numpy as np
 from .._matrix.parts import at_hand
 from .._matrix.threads import map_threads
 from .._solvers.block_sums import BlockSums
+from .._solvers.breakdown import keep_breakdowns
 from .._solvers.dataset import NO_GENES, Contrast, Dataset
 from .._solvers.mandatory import CollinearError
 from .._solvers.screening import Filters, screen
@@ -69,7 +70,9 @@ class Refits:
             self.genes = np.flatnonzero(~dropped)
             unread = dataset.matrix.take_genes(np.flatnonzero(dropped & dataset.allowed))
             dataset = dataset.take_genes(self.genes)
-        self._dataset = replace(dataset, matrix=at_hand(dataset.matrix))
+        self._dataset = keep_breakdowns(
+            replace(dataset, matrix=at_hand(dataset.matrix)), contrasts, split.blocks
+        )
         self._contrasts = [
             contrast._replace(mandatory=self.genes.searchsorted(contrast.mandatory))
             for contrast in contrasts

@@ -3,11 +3,14 @@
 `order` is the `draw_order` of the cells' matrix.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .._matrix.sampling import by_label
+from .._solvers.dataset import Contrast, Dataset
+from .._solvers.replicates import FEWEST_SAMPLES
 from .._types import Bools, Ints
 
 # Units up to this number are each a block. More are dealt into pairs of blocks.
@@ -52,6 +55,22 @@ def folds(
     blocks = np.empty(len(strata), np.int64)
     blocks[_shuffled_within(strata, random)] = np.arange(len(strata)) % n_folds
     return Split(np.append(blocks, -1)[units], ~np.eye(n_folds, dtype=bool))
+
+
+def folds_of(
+    dataset: Dataset,
+    contrasts: Sequence[Contrast],
+    labels: Ints,
+    n_folds: int,
+    random: np.random.Generator,
+) -> Split:
+    """`folds` of the data set's samples if it has any, few enough for each to hold both sides."""
+    order, samples = dataset.matrix.draw_order(), dataset.samples
+    if samples is None:
+        return folds(order, labels, None, n_folds, random)
+    counts = [np.count_nonzero(samples.side_sizes(c), axis=1).min() for c in contrasts]
+    n_folds = min([n_folds, *(count for count in counts if count >= FEWEST_SAMPLES)])
+    return folds(order, labels, samples.codes, n_folds, random)
 
 
 def _units_and_strata(order: Ints, labels: Ints, units: Ints | None) -> tuple[Ints, Ints]:

@@ -9,8 +9,7 @@ from .._solvers.block_sums import BlockSums, batches
 from .._solvers.dataset import Contrast, Dataset
 from .._solvers.design import Design
 from .._solvers.products import Combination, products
-from .._solvers.response import response_of
-from .._solvers.screening import Filters, Screen
+from .._solvers.screening import Filters, Stages, all_stages
 from .._types import Array, Floats, Ints
 from .alternatives import MIN_CORRELATION
 from .signatures import Side
@@ -40,16 +39,16 @@ def find_statuses(
     found = {}
     for batch in batches(dataset, contrasts):
         designs = BlockSums(dataset, batch).designs()
-        screen_of = {design: Screen(design, filters) for design in set(designs.values())}
+        screened = all_stages(designs, batch, filters)
         owners = [designs[contrast.name] for contrast in batch for _ in chosen[contrast.name]]
         members = np.concatenate([chosen[contrast.name] for contrast in batch])
         onto = np.union1d(members, genes)
         fits = [Combination(gene, np.ones(1)) for gene in members[:, None]]
         inner = products(owners, fits, onto)[:, onto.searchsorted(genes)]
         ends = np.cumsum([len(chosen[contrast.name]) for contrast in batch])
-        for contrast, rows in zip(batch, np.split(inner, ends[:-1]), strict=True):
-            design = designs[contrast.name]
-            statuses = _first_failures(screen_of[design], design, contrast, genes)
+        for stages, rows in zip(screened, np.split(inner, ends[:-1]), strict=True):
+            design, contrast = stages.design, stages.contrast
+            statuses = _first_failures(stages, genes)
             statuses[np.isin(genes, chosen[contrast.name])] = "chosen"
             stand_ins, correlations = _closest(design, chosen[contrast.name], genes, rows)
             stands_in = np.isin(statuses, _REAL) & (np.abs(correlations) >= MIN_CORRELATION)
@@ -64,13 +63,12 @@ def find_statuses(
     return found
 
 
-def _first_failures(screen: Screen, design: Design, contrast: Contrast, genes: Ints) -> Array:
-    response = response_of(design, contrast)
-    if response.reason:
+def _first_failures(stages: Stages, genes: Ints) -> Array:
+    design = stages.design
+    if stages.response.reason:
         return np.full(len(genes), "not fitted", object)
     statuses = np.full(len(genes), "outranked", object)
-    stages, _ = screen.stages(contrast, response)
-    for name, passed in reversed(stages.items()):
+    for name, passed in reversed(stages.passed.items()):
         statuses[~passed[genes]] = name
     statuses[~design.usable[genes]] = "constant"
     statuses[~design.dataset.allowed[genes]] = "mask_var"

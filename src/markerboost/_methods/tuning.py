@@ -16,7 +16,7 @@ from .._solvers.solver import Solver
 from .._solvers.target import Target
 from .._types import Bools, Floats, Ints
 from .refits import Refit, Refits, Stop
-from .splits import folds
+from .splits import folds_of
 
 _N_FOLDS = 5
 # The ranges to try in turn, while the best value lies at the end.
@@ -36,7 +36,7 @@ def tune(
     """By contrast, from the cells whose stratum is not -1. Empty unless the solver asks for it."""
     if not solver.cross_validates:
         return {}
-    split = folds(dataset.matrix.draw_order(), strata, None, _N_FOLDS, random)
+    split = folds_of(dataset, contrasts, strata, _N_FOLDS, random)
     stops: dict[str, Stop] = {}
     for alike in dataset.by_cells(contrasts):
         refits = Refits(dataset, alike, filters, split)

@@ -72,6 +72,8 @@ def stored_inputs(
     options = replace(
         _load(DataOptions, params), normalize=normalize, mandatory_genes=mandatory, n_jobs=n_jobs
     )
+    if "panel" in result.stored:  # its donors served the scores alone
+        options = replace(options, sample_key=None)
     order = _former_order(result, names)
     replay = Replay(scale, order, _mask(result, names, order), list(linear))
     inputs = take_inputs(adata, _question(adata, result), options, fit_all=fit_all, replay=replay)

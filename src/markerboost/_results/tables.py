@@ -27,6 +27,9 @@ COLUMNS = {
         "group", "names", "position", "alternative", "alternative_position", "correlation",
         "strength", "fit_retained",
     ],
+    "levels": [
+        "group", "position", "level", "logfoldchanges", "pct_nz_group", "pct_nz_reference",
+    ],
     "stability": [
         "group", "names", "position", "frequency", "stable", "coefficient_mean", "coefficient_sd",
         "sign_agreement", "n_samples_higher", "n_samples",

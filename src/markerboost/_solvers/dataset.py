@@ -42,6 +42,25 @@ class Contrast(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Partition:
+    """A second way to divide the cells: into samples, or into the levels of a column."""
+
+    names: list[str]
+    codes: Ints  # per cell, or -1 for one in no part
+    sizes: Ints  # labels × parts: cells in the whole data set, also in a subset of it
+    with_moments: bool  # whether a `Breakdown` has squares and counts besides the sums
+    kept: tuple[Ints, Floats] | None = None  # the rows and the table of a `Breakdown` on all genes
+
+    def side_sizes(self, contrast: Contrast) -> Ints:
+        """2 × parts cells in the whole data set: those of the group, and of the reference."""
+        return np.array([contrast.group, contrast.reference]) @ self.sizes
+
+    def take_rows(self, cells: Ints) -> Self:
+        kept = self.kept and (self.kept[0][cells], self.kept[1])
+        return replace(self, codes=self.codes[cells], kept=kept)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Dataset:
     """A matrix, and what is known of its cells and genes."""
 
@@ -54,6 +73,8 @@ class Dataset:
     scale: str = "linear"  # or "log", or "signed" if a zero does not mean "undetected"
     unnormalised: bool = False  # whether the values are logarithms of whole counts
     n_dropped: int = 0  # allowed genes that vary, but that the matrix lacks: no filter passes them
+    samples: Partition | None = None  # that a gene must stand out between
+    levels: Partition | None = None  # that a gene must mark its group within
     # Only the functions on arrays change these three.
     center: bool = True
     standardise: bool = True  # the continuous targets
@@ -124,6 +145,8 @@ class Dataset:
             labels=self.labels[cells],
             covariates=self.covariates.take_rows(cells),
             values=self.values[cells],
+            samples=self.samples and self.samples.take_rows(cells),
+            levels=self.levels and self.levels.take_rows(cells),
         )
 
     def take_genes(self, genes: Ints) -> Self:
@@ -132,6 +155,8 @@ class Dataset:
             matrix=self.matrix.take_genes(genes),
             allowed=self.allowed[genes],
             ridge=None if self.ridge is None else self.ridge[genes],
+            samples=self.samples and replace(self.samples, kept=None),
+            levels=self.levels and replace(self.levels, kept=None),
         )
 
     def without(self, cells: Bools) -> Self:

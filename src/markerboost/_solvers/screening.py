@@ -3,17 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from .. import _checks
 from .._types import Bools, Floats, Ints
+from .breakdown import Breakdown, breakdowns
+from .conserved import is_conserved
 from .covariates import REDUNDANT
 from .dataset import NO_GENES, Contrast
 from .depth import differs_beyond_depth
 from .design import Design
 from .noise import NoiseFilter
+from .replicates import Replicates, replicates, too_few
 from .response import Response, response_of
 from .sides import Sides
 from .specificity import FoldChangeRule, is_prominent, is_specific
@@ -22,6 +25,8 @@ from .target import Target
 #: How many of a target's strongest candidates are singled out.
 N_LEADERS = 40
 
+# Of the tests within levels and between samples, if there is no `noise_level`.
+_USUAL_LEVEL = 0.05
 _SIGNS = {"up": 1, "down": -1, "both": 0}
 # By the first filter that no gene passes.
 _REASONS = {
@@ -63,13 +68,58 @@ class Filters:
     def sign(self) -> int:
         return _SIGNS[self.direction]
 
+    @property
+    def test_level(self) -> float:
+        """The chance that noise may have of passing in one direction."""
+        return (self.noise_level or _USUAL_LEVEL) / (1 if self.sign else 2)
+
+
+class Stages(NamedTuple):
+    """One contrast on its way through the filters."""
+
+    design: Design
+    contrast: Contrast
+    response: Response
+    passed: dict[str, Bools]  # by filter, in order: the genes that are left after it
+    n_eligible: int  # genes that chance could have let through
+    reason: str  # why none is left
+
+    @property
+    def genes(self) -> Ints:
+        """Those that are left."""
+        return NO_GENES if self.reason else np.flatnonzero([*self.passed.values()][-1])
+
+    def then(self, name: str, kept: Bools, reason: str) -> Stages:
+        """After one more filter, which keeps some of the `genes`."""
+        passed = np.zeros(len(self.response.products), bool)
+        passed[self.genes[kept]] = True
+        reason = self.reason or ("" if kept.any() else reason)
+        return self._replace(passed=self.passed | {name: passed}, reason=reason)
+
 
 def screen(
     designs: Mapping[str, Design], contrasts: Sequence[Contrast], filters: Filters
 ) -> list[Target]:
     """The targets of the contrasts that have a design."""
-    screens = {design: Screen(design, filters) for design in set(designs.values())}
-    return [screens[designs[c.name]].target(c) for c in contrasts if c.name in designs]
+    return [_target(stages, filters.sign) for stages in all_stages(designs, contrasts, filters)]
+
+
+def all_stages(
+    designs: Mapping[str, Design], contrasts: Sequence[Contrast], filters: Filters
+) -> list[Stages]:
+    """The same before they are targets. Levels and samples cost a pass each."""
+    screens = {design: Screen(design, filters) for design in dict.fromkeys(designs.values())}
+    found = [screens[designs[c.name]].on_cells(c) for c in contrasts if c.name in designs]
+    asked: dict[Design, Ints] = {}
+    for stages in found:
+        design = stages.design
+        if (design.dataset.levels or design.dataset.samples) and not stages.reason:
+            asked[design] = np.union1d(asked.get(design, NO_GENES), stages.genes)
+    by_level = breakdowns({d: (d.dataset.levels, asked[d]) for d in asked if d.dataset.levels})
+    by_sample = replicates(asked)
+    return [
+        screens[s.design].finish(s, by_level.get(s.design), by_sample.get(s.design)) for s in found
+    ]
 
 
 class Screen:
@@ -82,45 +132,16 @@ class Screen:
         self._sides = Sides(design)
         self._rules = self._fold_change_rules()
         n_genes = max(int(self._allowed.sum()) + design.dataset.n_dropped, 1)
-        # The chance that noise may have of passing in one direction.
-        self._level = (filters.noise_level or 1.0) / (1 if filters.sign else 2)
         self._noise = NoiseFilter(
-            self._sides, self._level / n_genes, by_permutation=filters.filter_rules > 1
+            self._sides, filters.test_level / n_genes, by_permutation=filters.filter_rules > 1
         )
 
-    def target(self, contrast: Contrast) -> Target:
-        design = self._design
-        response = response_of(design, contrast)
-        genes, reason, n_eligible = NO_GENES, response.reason, 0
-        if not reason:
-            stages, n_eligible = self.stages(contrast, response)
-            genes = np.flatnonzero([*stages.values()][-1])
-            reason = "" if len(genes) else self._reason(stages, response)
-        mandatory = contrast.mandatory
-        if len(mandatory):
-            fixed = mandatory[design.adjusted[mandatory] > REDUNDANT * design.norms[mandatory]]
-            genes = np.union1d(genes, fixed)
-            mandatory = genes.searchsorted(fixed)
-        products = response.products[genes]
-        norms = design.norms[genes]
-        return Target(
-            design=design,
-            contrast=contrast,
-            sign=self._filters.sign,
-            genes=genes,
-            products=products,
-            norms=norms,
-            mandatory=mandatory,
-            leaders=_leaders(products**2 / norms, mandatory),
-            norm=response.norm,
-            reason=reason,
-            all_products=response.products,
-            n_eligible=n_eligible,
-        )
-
-    def stages(self, contrast: Contrast, response: Response) -> tuple[dict[str, Bools], int]:
-        """The genes that are left after each filter, and how many chance could have let through."""
+    def on_cells(self, contrast: Contrast) -> Stages:
+        """The filters that take cells to be independent."""
         design, filters = self._design, self._filters
+        response = response_of(design, contrast)
+        if response.reason:
+            return Stages(design, contrast, response, {}, 0, response.reason)
         sign = filters.sign
         common = self._allowed & self._is_common(contrast, response.products)
         stages = {"allowed": self._allowed}
@@ -130,12 +151,42 @@ class Screen:
         if filters.noise_level is not None:
             stages["noise"] = passed = self._noise.passes(response, passed)
             if design.dataset.scale == "log" and filters.filter_rules > 1:
-                passed = differs_beyond_depth(self._sides, response, common, passed, self._level)
-                stages["depth"] = passed
+                level = filters.test_level
+                stages["depth"] = differs_beyond_depth(self._sides, response, common, passed, level)
+        reason = self._reason(stages, response)
+        return Stages(design, contrast, response, stages, int(np.count_nonzero(common)), reason)
+
+    def finish(
+        self, stages: Stages, by_level: Breakdown | None, by_sample: Replicates | None
+    ) -> Stages:
+        """The other filters."""
+        filters, contrast, response = self._filters, stages.contrast, stages.response
+        if by_level and not stages.reason:
+            least = filters.min_fold_change
+            kept, reason = is_conserved(
+                by_level,
+                contrast,
+                stages.genes,
+                np.sign(response.products[stages.genes]),
+                min_fraction=filters.min_fraction,
+                min_fold_change=least if isinstance(least, int | float) else 1.0,
+                level=filters.test_level,
+            )
+            stages = stages.then("conserved_across", kept, reason)
+        if (samples := self._design.dataset.samples) and (reason := too_few(samples, contrast)):
+            stages = stages.then("sample_key", np.zeros(len(stages.genes), bool), reason)
+            return stages._replace(reason=response.reason or reason)
+        if by_sample and not stages.reason:
+            signs = np.sign(response.products[stages.genes])
+            kept, reason = by_sample.passes(
+                contrast, stages.genes, signs, stages.n_eligible, filters.test_level
+            )
+            stages = stages.then("sample_key", kept, reason)
+        if stages.reason or contrast.column is not None:
+            return stages
         # These come last, since they judge a gene against the others that are left.
-        if contrast.column is None:
-            stages |= self._by_fold_change(response, passed)
-        return stages, int(np.count_nonzero(common))
+        passed = stages.passed | self._by_fold_change(response, [*stages.passed.values()][-1])
+        return stages._replace(passed=passed, reason=self._reason(passed, response))
 
     def _is_common(self, contrast: Contrast, products: Floats) -> Bools | bool:
         """Detected in `min_fraction` of the group, or of the reference if lower in the group."""
@@ -183,10 +234,37 @@ class Screen:
         return stages
 
     def _reason(self, stages: dict[str, Bools], response: Response) -> str:
-        stage = next(name for name, genes in stages.items() if not genes.any())
+        stage = next((name for name, genes in stages.items() if not genes.any()), None)
+        if stage is None:
+            return ""
         if stage == "noise" and self._noise.is_hopeless(response):
             return "too few cells to tell a gene from noise: pass noise_level=None"
         return _REASONS[stage]
+
+
+def _target(stages: Stages, sign: int) -> Target:
+    design, response, genes = stages.design, stages.response, stages.genes
+    mandatory = stages.contrast.mandatory
+    if len(mandatory):
+        fixed = mandatory[design.adjusted[mandatory] > REDUNDANT * design.norms[mandatory]]
+        genes = np.union1d(genes, fixed)
+        mandatory = genes.searchsorted(fixed)
+    products = response.products[genes]
+    norms = design.norms[genes]
+    return Target(
+        design=design,
+        contrast=stages.contrast,
+        sign=sign,
+        genes=genes,
+        products=products,
+        norms=norms,
+        mandatory=mandatory,
+        leaders=_leaders(products**2 / norms, mandatory),
+        norm=response.norm,
+        reason=stages.reason,
+        all_products=response.products,
+        n_eligible=stages.n_eligible,
+    )
 
 
 def _leaders(scores: Floats, mandatory: Ints) -> Ints:

@@ -46,16 +46,27 @@ def markers_df(
         its reference.
     `mandatory`
         Whether the gene was given rather than chosen.
+    `logfoldchanges_LEVEL`, `pct_nz_group_LEVEL`, `pct_nz_reference_LEVEL`
+        With `conserved_across`: the same within each level, NaN where a side has no cells there.
     `frequency`, `n_samples_higher`, `n_samples`
         After `tl.stability`: as in `stability_df`.
     """
     result = _results.read(adata, key)
     table = result.table("markers", group)
+    if "levels" in result.stored:
+        table = table.join(_by_level(result.table("levels")), on=["group", "position"])
     if "stability" in result.stored:
         votes = result.table("stability")
         votes = votes.filter(["group", "position", "frequency", "n_samples_higher", "n_samples"])
         table = table.merge(votes, how="left", on=["group", "position"])
     return named(adata, result, table, gene_symbols)
+
+
+def _by_level(levels: pd.DataFrame) -> pd.DataFrame:
+    """From a row per marker and level to columns per level."""
+    by_level = levels.set_index(["group", "position"]).groupby("level", sort=False)
+    wide = [rows.drop(columns="level").add_suffix(f"_{level}") for level, rows in by_level]
+    return pd.concat(wide, axis=1)
 
 
 def marker_dict(

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -30,6 +31,7 @@ def dotplot(
     gene_symbols: str | None = None,
     n_genes: int | None = None,
     groupby: str | None = None,
+    split_by: str | None = None,
     standard_scale: Literal["var", "group"] | None = None,
     swap_axes: bool = False,
     cmap: Any = None,
@@ -56,6 +58,8 @@ def dotplot(
     groupby
         The column of `obs` that gives the rows; that of the fit by default. A result of
         `tl.programs` needs one.
+    split_by
+        A column of `obs`, such as a condition. Each group gets a row for each of its levels.
     standard_scale
         Scale the means of each gene (`"var"`) or each row (`"group"`) to run from 0 to 1.
     swap_axes
@@ -83,7 +87,12 @@ def dotplot(
         reasons = {signature.reason for signature in signatures}
         reason = reasons.pop() if len(reasons) == 1 else "get.summary_df says why"
         return layout.finish({"mainplot_ax": layout.note(ax, "No genes", reason)}, show)
-    rows = [name for name, size in zip(labels.names, labels.sizes, strict=True) if size]
+    owners = np.array(labels.names, object)
+    if split_by is not None:
+        levels = take_labels(adata, split_by)
+        layout.check_count(len(levels.names), "levels")
+        labels, owners = labels.crossed(levels), owners.repeat(len(levels.names))
+    rows, owners = labels.used().names, owners[labels.sizes > 0].tolist()
     if len(rows) > MAX_PANELS or len(genes) > _MAX_GENES:
         raise layout.TooLargeError(
             f"There are {len(rows):,} rows and {len(genes):,} genes; the limits are {MAX_PANELS} "
@@ -93,15 +102,15 @@ def dotplot(
         raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")
     markers = result.table("markers", groups).loc[genes.index]
     means, fractions = marker_means(adata, result, markers, labels)
-    order = pd.Index(rows).get_indexer(in_tree_order(adata, groupby, rows))
-    rows = [rows[place] for place in order]
+    colours = group_colours(adata, groupby, in_tree_order(adata, groupby, owners))
+    order = pd.Index(list(colours)).get_indexer(owners).argsort(kind="stable")
 
     sizes = genes["group"].value_counts()
     signatures = [signature for signature in signatures if signature.name in sizes]
     dots = Dots(
         means=means[order],
         fractions=None if fractions is None else fractions[order],
-        rows=[Heading(*row) for row in group_colours(adata, groupby, rows).items()],
+        rows=[Heading(rows[place], colours[owners[place]]) for place in order],
         genes=genes[gene_column(adata, key, gene_symbols)].tolist(),
         runs=signatures,
         run_lengths=[sizes[signature.name] for signature in signatures],

@@ -31,6 +31,8 @@ def allboost(
     min_fold_change: float | Literal["auto"] | None = "auto",
     groups: Any = None,
     reference: Any = "rest",
+    sample_key: str | None = None,
+    conserved_across: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
     normalize: bool | Literal["auto"] = "auto",
@@ -64,6 +66,7 @@ def allboost(
     {filters}
     {min_fold_change}
     {groups}
+    {donors}
     {data}
     rng
         A seed or a generator, for the folds of cross-validation.
@@ -78,6 +81,8 @@ def allboost(
             mask_var=mask_var,
             covariates=covariates,
             mandatory_genes=mandatory_genes,
+            sample_key=sample_key,
+            conserved_across=conserved_across,
             n_jobs=n_jobs,
         ),
         Filters(

@@ -27,6 +27,14 @@ groups
     The groups to report; all by default. Their signatures are the same either way.
 reference
     What each group is compared with: `"rest"`, or one or several groups.""",
+    "donors": """\
+sample_key
+    A column of `obs` with each cell's donor or sample. A gene must then stand out between donors,
+    of which the group and its reference each need three. Donors that have both are paired.
+    Cross-validation, `tl.stability` and `tl.evaluate` then keep each donor's cells together.
+conserved_across
+    A column of `obs`, such as a condition. A gene must mark the group within every level that has
+    10 cells of the group and 10 of its reference. `get.markers_df` gains columns per level.""",
     "data": """\
 layer, use_raw
     Fit a layer, or `.raw`, in place of `adata.X`. By default `.raw` is fitted only if `X` has

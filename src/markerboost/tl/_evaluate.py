@@ -41,7 +41,7 @@ def evaluate(
         The `key_added` of the fit.
     sample_key
         A column of `obs` with each cell's donor or sample. Whole donors are then held out, in at
-        most as many folds as there are donors.
+        most as many folds as there are donors. By default that of the fit.
     n_folds
         The number of folds.
     tiebreakers
@@ -59,6 +59,7 @@ def evaluate(
     result.refuse_tree("tl.evaluate")
     inputs, filters, solver = _results.stored_fit(adata, result, n_jobs, fit_all=True)
     dataset, strata = inputs.dataset, inputs.strata()
+    sample_key = inputs.params["sample_key"] if sample_key is None else sample_key
     units = take_samples(adata, sample_key, strata >= 0)
     random = np.random.default_rng(rng)
     split = folds(dataset.matrix.draw_order(), strata, units, n_folds, random)

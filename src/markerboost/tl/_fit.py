@@ -12,6 +12,7 @@ from .._matrix.threads import serial_blas
 from .._methods.refits import Stop, with_stops
 from .._methods.signatures import Signature, find_signatures
 from .._methods.tuning import tune
+from .._results.levels import tabulate_levels
 from .._solvers.mandatory import CollinearError
 from .._solvers.screening import Filters
 from .._solvers.solver import Solver
@@ -35,6 +36,7 @@ def fit_and_store(
     inputs = take_inputs(adata, question, data, fit_all=solver.couples_targets)
     signatures, stops = fit(inputs, filters, solver, np.random.default_rng(rng))
     tables = _results.tabulate(inputs, signatures, stops)
+    tables |= tabulate_levels(inputs, tables["markers"])
     params = {"method": solver.name, **asdict(filters), **asdict(solver)}
     adata = copied(adata) if copy else adata
     _results.write(adata, key, inputs, params, tables)

@@ -30,6 +30,8 @@ def gblinear(
     min_fold_change: float | Literal["auto"] | None = "auto",
     groups: Any = None,
     reference: Any = "rest",
+    sample_key: str | None = None,
+    conserved_across: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
     normalize: bool | Literal["auto"] = "auto",
@@ -65,6 +67,7 @@ def gblinear(
     {filters}
     {min_fold_change}
     {groups}
+    {donors}
     {data}
     rng
         A seed or a generator, for the folds of cross-validation.
@@ -79,6 +82,8 @@ def gblinear(
             mask_var=mask_var,
             covariates=covariates,
             mandatory_genes=mandatory_genes,
+            sample_key=sample_key,
+            conserved_across=conserved_across,
             n_jobs=n_jobs,
         ),
         Filters(

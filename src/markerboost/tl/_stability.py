@@ -38,8 +38,8 @@ def stability(
         The `key_added` of the fit.
     sample_key
         A column of `obs` with each cell's donor or sample. Whole donors are then resampled, so that
-        a marker must replicate across them. Without it cells are resampled, evenly within groups,
-        and the bound on false picks assumes that cells are independent.
+        a marker must replicate across them. By default that of the fit. Without one, cells are
+        resampled, evenly within groups, and the bound on false picks takes them to be independent.
     n_subsamples
         Half-samples, two from each split.
     threshold
@@ -53,6 +53,7 @@ def stability(
     copy = _checks.flag("copy", copy)
     result = _results.read(adata, key)
     inputs, filters, solver = _results.stored_fit(adata, result, n_jobs)
+    sample_key = inputs.params["sample_key"] if sample_key is None else sample_key
     units = take_samples(adata, sample_key, inputs.dataset.labels >= 0)
     found = find_stability(
         inputs.dataset,

@@ -1,0 +1,52 @@
+"""The filter of `conserved_across`: a gene must mark the group within every level of a column."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._types import Bools, Floats, Ints
+from .breakdown import Breakdown
+from .dataset import Contrast, Partition
+
+# Of the group, and of the reference. A level with fewer has no say.
+_FEWEST_CELLS = 10
+# A fold change that is enough in a level, however large it is in the others.
+_AMPLE_FOLD = 2.0
+
+
+def judged_levels(levels: Partition, contrast: Contrast) -> Bools:
+    """Those with enough cells. A half-sample is judged in the same levels as the fit."""
+    return (levels.side_sizes(contrast) >= _FEWEST_CELLS).all(axis=0)
+
+
+def is_conserved(
+    breakdown: Breakdown,
+    contrast: Contrast,
+    genes: Ints,
+    signs: Floats,
+    *,
+    min_fraction: float,
+    min_fold_change: float,
+    level: float,
+) -> tuple[Bools, str]:
+    """Which genes are detected, and differ with their sign, in every level; and why if none is.
+
+    A gene must pass all of these tests, so their `level` needs no correction for their number.
+    """
+    sizes, statistics = breakdown.sides(contrast, genes)
+    judged = judged_levels(breakdown.partition, contrast) & sizes.all(axis=0)
+    if not judged.any():
+        reason = f"no level has {_FEWEST_CELLS} cells of both the group and its reference"
+        return np.zeros(len(genes), bool), reason
+    sizes = sizes[:, judged, None]
+    means, squares, fractions = statistics[:, :, judged]
+    shares = sizes / sizes.sum(axis=0)
+    variances = (shares * squares).sum(axis=0) - (shares * means).sum(axis=0) ** 2
+    errors = np.sqrt(variances.clip(0) * (1 / sizes).sum(axis=0))
+    high, low = np.where(signs > 0, means, means[::-1])
+    passed = high - low > max(-ndtri(level), 0.0) * errors
+    if breakdown.design.dataset.scale != "signed":
+        passed &= np.where(signs > 0, *fractions) >= min_fraction
+        # With many cells, a trace of the difference in the other levels would be significant.
+        overall = high.sum(axis=0) / np.maximum(low.sum(axis=0), 1e-30)
+        passed &= high >= low * np.sqrt(overall.clip(1, _AMPLE_FOLD**2)).clip(min_fold_change)
+    return passed.all(axis=0), "no gene marks the group in every level"

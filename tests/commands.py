@@ -40,3 +40,18 @@ def assert_same_markers(adata):
     assert len(found)
     assert found["names"].tolist() == expected["names"].tolist()
     assert_allclose(found["coefficient"], expected["coefficient"], rtol=1e-5)
+
+
+def assert_explained(*workbooks):
+    """The last sheet of each says what the columns of the others mean."""
+    for workbook in workbooks:
+        sheets = pd.read_excel(f"out/{workbook}", sheet_name=None)
+        explained = sheets.pop("columns").dropna()
+        assert "command" in sheets.pop("settings")["setting"].tolist()
+        columns = {
+            (name, column)
+            for name, sheet in sheets.items()
+            for column in sheet.columns[: 1 if name.endswith("confusion") else None]
+        }
+        missing = columns - set(zip(explained["sheet"], explained["column"], strict=True))
+        assert not missing, f"Add {missing} to _report/columns.toml."

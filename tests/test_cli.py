@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from click.testing import CliRunner
-from commands import assert_same_markers, contents, refused, run, table
+from commands import assert_explained, assert_same_markers, contents, refused, run, table
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -69,12 +69,12 @@ def test_demo(preset):
 def test_help_imports_nothing_heavy():
     code = (
         "import sys; from markerboost.cli import main\n"
-        "for command in [], ['find'], ['panel'], ['annotate'], ['demo']:\n"
+        "for command in [], ['tree'], ['find'], ['panel'], ['annotate'], ['demo']:\n"
         "    main([*command, '--help'], standalone_mode=False)\n"
         "print({'numpy', 'pandas', 'matplotlib'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert output.count("Usage:") == 5
+    assert output.count("Usage:") == 6
     assert output.endswith("set()\n")
 
 
@@ -525,15 +525,7 @@ def test_the_workbooks_explain_every_column(counts):
     run(f"{FIND} {options} {checks} --explain gene_1")
     run(f"{PANEL} {options}")
     run(f"annotate data.h5ad --model out/model.json --out out {options}")
-    books = [pd.read_excel(path, sheet_name=None) for path in Path("out").glob("*.xlsx")]
-    assert len(books) == 3
-    groups = set(counts.obs["cell_type"])
-    for sheets in books:
-        explained = sheets.pop("columns").dropna()
-        del sheets["settings"]
-        columns = {(name, column) for name in sheets for column in set(sheets[name]) - groups}
-        missing = columns - set(zip(explained["sheet"], explained["column"], strict=True))
-        assert not missing, "Add these to _report/columns.toml."
+    assert_explained("markers.xlsx", "panel.xlsx", "labels.xlsx")
 
 
 @pytest.mark.parametrize("name", ["data.h5ad", "data.zarr"])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import markerboost as mb
+from markerboost.pl._embedding import embedding
 
 ATTACK = '<script>alert(1)</script><img src="http://x/">{{ 7 * 7 }}<!--/markerboost-->'
 
@@ -70,7 +71,7 @@ def test_all_results_in_one_file_that_needs_no_network(counts):
         assert base64.b64decode(image.removeprefix("data:image/png;base64,"))[1:4] == b"PNG"
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
     assert all(tag["href"].startswith("#") for _, tag in page.tags if "href" in tag)
-    order = ["Markers of cell_type", "A panel of 5 genes", "Labels from a model", "Settings"]
+    order = ["Markers (cell_type)", "A panel of 5 genes", "Labels from a model", "Settings"]
     assert " ".join(order) in page.text
 
     best = mb.get.markers_df(counts).iloc[0]
@@ -101,6 +102,41 @@ def test_trust_follows_the_checks(adata):
     assert page.row("half")[3] == "Weak"
     assert f"Confused with {second}" in page.row("half")[4]
     assert page.row("unused")[3:] == ["No markers", "No cells."]
+
+
+def test_a_tree_and_names():
+    counts = mb.datasets.simulate(900, 400, 5, n_markers=8, fold_change=40, genes_per_cell=150)
+    types = counts.obs["cell_type"]
+    counts.obs["cluster"] = 2 * types.cat.codes + np.arange(900) % 2
+    genes = counts.var_names[counts.var["marker_of"] == "type_0"].tolist()
+    mb.tl.tree(counts, "cluster")
+    mb.tl.name_groups(counts, {ATTACK: genes, "twin": genes}, key="markerboost_tree")
+    mb.tl.allboost(counts, "cell_type")
+    mb.tl.name_groups(counts, {"first": genes})
+    page = report(counts)
+    assert "The 10 clusters were merged into 5 groups" in page.text
+    _, name, n_cells, clusters = page.row("0 + 1")
+    assert set(name.split(" or ")) == {ATTACK, "twin"}
+    assert (int(n_cells), clusters) == ((types == "type_0").sum(), "0, 1")
+    assert [row[:2] for row in page.rows].count(["Noise", "merged"]) == 5
+    assert page.row("type_0")[1] == "first"
+    assert page.row("type_4")[1] == "None fits"
+
+
+@pytest.mark.parametrize(
+    ("names", "marks"),
+    [
+        (["0 + 1", "2", "A", "3 + 4", "5"], {"B", "2", "A", "C", "5"}),
+        (["T cell", "NK", "B cell", "Mono", "DC"], {"1", "NK", "2", "3", "DC"}),
+    ],
+)
+def test_marks_on_the_embedding_stay_apart(adata, names, marks):
+    adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories(names)
+    adata.obsm["X_umap"] = np.random.default_rng(0).normal(size=(900, 2))
+    texts = embedding(adata, "X_umap", "cell_type").texts[:5]
+    assert {text.get_text() for text in texts} == marks
+    boxes = [text.get_window_extent() for text in texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 5
 
 
 def test_users_text_stays_text(adata):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from .. import _checks, _results, get
 from .._results.catalogue import stored_methods, stored_settings
+from .._results.trees import read_tree
 from .page import Part, render_part
 from .source import Source
 
@@ -15,6 +16,8 @@ type Values = dict[str, Any]
 # A group's held-out F1 from which its markers are called strong, and fair.
 STRONG_F1 = 0.85
 FAIR_F1 = 0.6
+# Names that score this share of a group's best are shown beside it.
+_TIED = 0.95
 _GENE_COLUMNS = ["names", "pct_nz_group", "pct_nz_reference", "logfoldchanges", "importance"]
 _CHECK_COLUMNS = ["frequency", "n_samples_higher", "n_samples", "mandatory"]
 
@@ -23,6 +26,7 @@ class Group(NamedTuple):
     summary: dict[str, Any]  # its row of `get.summary_df`, without the missing values
     genes: pd.DataFrame
     trust: str
+    name: str  # from known markers, if any fits
 
 
 def make_part(source: Source) -> Part:
@@ -45,9 +49,10 @@ def make_part(source: Source) -> Part:
 def _signatures(source: Source) -> Values:
     result = _results.read(source.adata, source.key)
     groupby = result.params.get("groupby")
-    groups = _groups(source)
+    names = _names(source)
     values: Values = {
-        "groups": groups,
+        "groups": _groups(source, names),
+        "names": names,
         "limits": (STRONG_F1, FAIR_F1),
         "embedding": source.embedding(groupby),
     }
@@ -60,14 +65,29 @@ def _signatures(source: Source) -> Values:
     return values
 
 
-def _groups(source: Source) -> list[Group]:
+def _names(source: Source) -> pd.DataFrame | None:
+    if "group_names" not in _results.read(source.adata, source.key).stored:
+        return None
+    names = get.names_df(source.adata, key=source.key).dropna(subset="name")
+    return names[["group", "name", "score", "genes_for", "genes_against"]]
+
+
+def _likely_name(names: pd.DataFrame | None, group: str) -> str:
+    if names is None:
+        return ""
+    rows = names[names["group"] == group]
+    return " or ".join(rows["name"][rows["score"] >= _TIED * rows["score"].max()]) or "None fits"
+
+
+def _groups(source: Source, names: pd.DataFrame | None) -> list[Group]:
     markers = source.genes(get.markers_df)
     rows = markers.groupby("group").indices
     markers = markers.filter(_GENE_COLUMNS + _CHECK_COLUMNS)
     groups = []
     for _, row in get.summary_df(source.adata, key=source.key).iterrows():
         summary = row.dropna().to_dict()
-        groups.append(Group(summary, markers.iloc[rows.get(row["group"], [])], _trust(summary)))
+        genes = markers.iloc[rows.get(row["group"], [])]
+        groups.append(Group(summary, genes, _trust(summary), _likely_name(names, row["group"])))
     return groups
 
 
@@ -79,6 +99,27 @@ def _trust(summary: dict[str, Any]) -> str:
     if "f1" in summary:
         return "strong" if summary["f1"] >= STRONG_F1 else "fair"
     return "partly checked" if "n_stable" in summary else "not checked"
+
+
+def _tree(source: Source) -> Values:
+    splits = get.splits_df(source.adata, key=source.key, gene_symbols=source.symbol_column())
+    result, tree = read_tree(source.adata, source.key)
+    groups = tree.groups(0)
+    names = _names(source)
+    merged = {
+        "group": tree.groups_of(0),
+        "likely_name": [_likely_name(names, group) for group in tree.groups_of(0)],
+        "n_cells": [tree.sizes[node] for node in groups],
+        "clusters": [", ".join(tree.clusters_of(node)) for node in groups],
+    }
+    return {
+        "splits": splits.fillna({"verdict": "too few cells"}),
+        "n_clusters": len(tree.clusters_of(0)),
+        "merged": pd.DataFrame(merged),
+        "names": names,
+        "embedding": source.embedding(result.params["groupby"]),
+        "figure": source.plot("tree"),
+    }
 
 
 def _panel(source: Source) -> Values:
@@ -112,6 +153,7 @@ def _labels(source: Source) -> Values:
 
 # By the function of `tl` that made the result, in the order of the page.
 METHODS: dict[str, tuple[str, Callable[[Source], Values]]] = {
+    "tree": ("tree.html", _tree),
     "allboost": ("signatures.html", _signatures),
     "gblinear": ("signatures.html", _signatures),
     "programs": ("signatures.html", _signatures),

@@ -20,12 +20,19 @@ _BOOKKEEPING = {
 
 def stored_methods(adata: AnnData) -> dict[str, str]:
     """The name of the function of `tl` that wrote each key."""
-    entries = {key: entry for key, entry in adata.uns.items() if isinstance(entry, Mapping)}
-    return {
-        key: str(entry["params"]["method"]) if "format_version" in entry else "annotate"
-        for key, entry in entries.items()
-        if "annotation_version" in entry or ("format_version" in entry and "params" in entry)
+    methods = {
+        key: _method(entry) for key, entry in adata.uns.items() if isinstance(entry, Mapping)
     }
+    return {key: method for key, method in methods.items() if method}
+
+
+def _method(entry: Mapping[str, Any]) -> str | None:
+    if "annotation_version" in entry:
+        return "annotate"
+    if "format_version" not in entry or "params" not in entry:
+        return None
+    # A tree's parameters name the solver of its signatures.
+    return "tree" if "nodes" in entry else str(entry["params"]["method"])
 
 
 def stored_settings(adata: AnnData, key: str) -> dict[str, str]:

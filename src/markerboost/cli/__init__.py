@@ -27,6 +27,36 @@ def main(traceback: bool) -> None:
 
 
 @main.command(epilog=_DATA)
+@click.option(
+    "--groupby",
+    "hierarchy",
+    required=True,
+    multiple=True,
+    metavar="KEY",
+    help="The column of obs with the clusters. Repeat it, coarsest first, for a tree of your own.",
+)
+@shared.files
+@click.option(
+    "--keep",
+    type=click.Choice(["distinct", "graded", "all"]),
+    help="The weakest kind of split that is not merged; distinct by default.",
+)
+@click.option("--n-genes", type=int, metavar="N", help="The genes for each side of a split.")
+@shared.naming
+@shared.candidates
+@shared.matrix
+def tree(**values: Any) -> None:
+    """Judge which clusters are real, and merge the others.
+
+    The results are report.html, tables (as CSV, and together in tree.xlsx) and a figure. To use
+    the merged labels in another command, give it --labels DIR/merged.csv --groupby merged.
+    """
+    from . import _run
+
+    _run.tree(shared.TreeOptions(**values))
+
+
+@main.command(epilog=_DATA)
 @shared.groupby
 @shared.files
 @click.option(
@@ -89,6 +119,7 @@ def main(traceback: bool) -> None:
     metavar="GENE",
     help="Say in genes.csv where this gene was chosen, or why not. May be repeated.",
 )
+@shared.naming
 @shared.comparison
 @shared.include
 @shared.candidates

@@ -83,7 +83,7 @@ def _rows(barcodes: pd.Series, cells: pd.Index, path: Path) -> Ints:
         )
     rows = names.get_indexer(cells)
     if absent := np.count_nonzero(rows < 0):
-        note(f"{absent:,} of {len(cells):,} cells are not in {path}, and get no label from it.")
+        note(f"{absent:,} of {len(cells):,} cells are not in {path}, and get nothing from it.")
     if foreign := len(names) - np.count_nonzero(rows >= 0):
         note(f"{foreign:,} barcodes of {path} are not in the data.")
     return rows

@@ -29,8 +29,9 @@ def _names(tables: str, figures: str, others: str) -> list[str]:
 # All that a command may write. One folder can serve them all, since they share only the report,
 # which has a part for each in this order.
 FILES = {
+    "tree": _names("splits split_markers merged merged_names", "tree", "tree.xlsx"),
     "find": _names(
-        "markers summary genes alternatives paths stability confusion",
+        "markers summary names genes alternatives paths stability confusion",
         "dotplot coefficients paths stability confusion",
         "markers.xlsx model.json",
     ),

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_COLUMN_OPTIONS = ("groupby", "covariates", "sample_key", "majority_by")
+_COLUMN_OPTIONS = ("groupby", "hierarchy", "covariates", "sample_key", "majority_by")
 type Decorator = Callable[[Any], Any]
 
 
@@ -74,7 +74,19 @@ class FitOptions(Options):
     groups: tuple[str, ...] = ()
     reference: tuple[str, ...] = ()
     sample_key: str | None = None
+    known_markers: Path | None = None
+    tissue: tuple[str, ...] = ()
     rng: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.tissue and self.known_markers is None:
+            raise click.UsageError("--tissue needs --known-markers.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeOptions(FitOptions):
+    hierarchy: tuple[str, ...]
+    keep: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +109,7 @@ class FindOptions(FitOptions):
 
     def __post_init__(self) -> None:
         """Refuse an option that would have no effect."""
+        super().__post_init__()
         boosting = self.method == "allboost"
         needs = {
             "stepno": ("--method allboost and no --n-genes", boosting and self.n_genes is None),
@@ -266,6 +279,20 @@ candidates = _together(
         "--mask-var",
         metavar="COLUMN",
         help="A true/false column of var with the genes to choose from.",
+    ),
+)
+
+naming = _together(
+    click.option(
+        "--known-markers",
+        type=FILE,
+        help="A table of cell types and their genes, to name the groups by.",
+    ),
+    click.option(
+        "--tissue",
+        multiple=True,
+        metavar="NAME",
+        help="Use only this tissue's rows of that table. May be repeated.",
     ),
 )
 

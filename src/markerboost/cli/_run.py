@@ -8,6 +8,7 @@ import click
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from natsort import natsorted
 
 from .. import get, tl
 from .._inputs.cells import obs_column
@@ -18,8 +19,39 @@ from .._results.model import load_model
 from ._deliver import Results, deliver
 from ._folder import Folder
 from ._gene_lists import GeneLists
-from ._options import AnnotateOptions, FindOptions, FitOptions, Options
+from ._options import AnnotateOptions, FindOptions, FitOptions, Options, TreeOptions
 from ._read import opened
+
+
+def tree(options: TreeOptions) -> None:
+    folder = Folder("tree", options)
+    symbols = options.gene_symbols
+    with opened(options, options.covariates) as adata:
+        key = _free_key(adata, "markerboost_tree")
+        keywords, _ = _fit_keywords(adata, options)
+        tl.tree(adata, options.hierarchy, key_added=key, **keywords, **_given(keep=options.keep))
+        splits = get.splits_df(adata, key=key, gene_symbols=symbols)
+        for column in ("left_clusters", "right_clusters"):
+            splits[column] = splits[column].map("; ".join)
+        # In the order in which --labels will read them, so that they keep their colours.
+        adata.obs[key] = adata.obs[key].cat.reorder_categories(
+            natsorted(adata.obs[key].unique().dropna())
+        )
+        merged = adata.obs[key].rename("merged")
+        sizes = merged.value_counts(sort=False)
+        results = Results(
+            key=key,
+            tables={
+                "splits": splits,
+                "split_markers": get.markers_df(adata, key=key, gene_symbols=symbols),
+                "merged": merged.rename_axis("cell").reset_index(),
+                **_given(merged_names=_names(adata, key, options)),
+            },
+            workbook="tree.xlsx",
+            plots={"tree": "tree"},
+            text=_aligned(sizes.index.tolist(), sizes.tolist()),
+        )
+        deliver(adata, results, folder)
 
 
 def find(options: FindOptions) -> None:
@@ -42,6 +74,7 @@ def find(options: FindOptions) -> None:
             obs_column(adata, options.sample_key)
         keywords, lists = _fit_keywords(adata, options)
         getattr(tl, options.method)(adata, mandatory_genes=lists.include, **keywords, **solver)
+        names = _names(adata, "markerboost", options)
         genes = None
         if options.explain:
             genes = get.genes_df(
@@ -58,7 +91,7 @@ def find(options: FindOptions) -> None:
         tables = {
             "markers": get.markers_df(adata, gene_symbols=symbols),
             "summary": get.summary_df(adata),
-            **_given(genes=genes),
+            **_given(names=names, genes=genes),
             "alternatives": get.alternatives_df(adata, gene_symbols=symbols),
             "paths": get.path_df(adata, gene_symbols=symbols),
             **checks,
@@ -189,6 +222,14 @@ def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], 
         rng=options.rng,
     )
     return keywords, lists
+
+
+def _names(adata: AnnData, key: str, options: FitOptions) -> pd.DataFrame | None:
+    if options.known_markers is None:
+        return None
+    given = _given(tissue=options.tissue, gene_symbols=options.gene_symbols, n_jobs=options.n_jobs)
+    tl.name_groups(adata, options.known_markers, key=key, **given)
+    return get.names_df(adata, key=key)
 
 
 def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:

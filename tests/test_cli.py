@@ -290,7 +290,7 @@ def test_panel_then_annotate(counts):
     mb.tl.annotate(counts, model)
     save(counts, "labelled.zarr")
     run("annotate labelled.zarr --model out/panel_model.json --out out --from-disk")
-    labels, expected = table("labels").fillna(""), counts.obs["markerboost_label"]
+    labels, expected = table("labels").fillna({"label": ""}), counts.obs["markerboost_label"]
     assert labels["cell"].tolist() == counts.obs_names.tolist()
     assert labels["label"].tolist() == expected.cat.add_categories("").fillna("").tolist()
     assert_allclose(

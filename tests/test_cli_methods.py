@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from commands import assert_explained, assert_same_markers, refused, run, table
+from numpy.testing import assert_allclose
 
 import markerboost as mb
 
@@ -14,25 +16,30 @@ def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def distinct():
+    """Types with clear gaps between them."""
+    return mb.datasets.simulate(1800, 400, 5, n_markers=8, fold_change=40, genes_per_cell=150)
+
+
 def page():
     return " ".join(Path("out/report.html").read_text("utf-8").split())
 
 
-def test_from_clusters_to_named_markers():
-    counts = mb.datasets.simulate(900, 400, 5, n_markers=8, fold_change=40, genes_per_cell=150)
-    counts.obs["cluster"] = 2 * counts.obs["cell_type"].cat.codes + np.arange(900) % 2
-    counts.write_h5ad("data.h5ad")
-    known = counts.var["marker_of"].dropna().rename("cell type").rename_axis("gene")
+def test_from_clusters_to_named_markers(distinct):
+    distinct.obs["cluster"] = 2 * distinct.obs["cell_type"].cat.codes + np.arange(1800) % 2
+    distinct.write_h5ad("data.h5ad")
+    known = distinct.var["marker_of"].dropna().rename("cell type").rename_axis("gene")
     known[known.str.startswith("type")].to_frame().assign(tissue="blood").to_csv("known.csv")
     naming = "--known-markers known.csv --tissue blood --out out"
     run(f"tree data.h5ad --groupby cluster {naming}")
-    mb.tl.tree(counts, "cluster")
-    assert table("merged")["merged"].tolist() == counts.obs["markerboost_tree"].tolist()
-    assert table("splits")["verdict"].tolist() == mb.get.splits_df(counts)["verdict"].tolist()
+    mb.tl.tree(distinct, "cluster")
+    assert table("merged")["merged"].tolist() == distinct.obs["markerboost_tree"].tolist()
+    assert table("splits")["verdict"].tolist() == mb.get.splits_df(distinct)["verdict"].tolist()
     assert Path("out/tree.png").exists()
 
     run(f"find data.h5ad --labels out/merged.csv --groupby merged {naming} --no-figures")
-    assert_same_markers(mb.tl.allboost(counts, "cell_type", copy=True))
+    assert_same_markers(mb.tl.allboost(distinct, "cell_type", copy=True))
     expected = {f"{2 * k} + {2 * k + 1}": f"type_{k}" for k in range(5)}
     for name in ("merged_names", "names"):
         best = table(name).drop_duplicates("group")
@@ -42,7 +49,41 @@ def test_from_clusters_to_named_markers():
 
     hierarchy = "--groupby lineage --groupby cluster"
     run(f"tree data.h5ad {hierarchy} --keep all --out out --overwrite --csv-only")
-    assert table("merged")["merged"].tolist() == counts.obs["cluster"].tolist()
+    assert table("merged")["merged"].tolist() == distinct.obs["cluster"].tolist()
     command = "tree data.h5ad --groupby cluster --out other --tissue brain"
     assert "--tissue needs --known-markers" in refused(command)
     assert "no tissue 'brain'" in refused(f"{command} --known-markers known.csv")
+
+
+def test_labels_through_a_gene_map(counts):
+    mb.tl.allboost(counts, "cell_type")
+    model = mb.get.model(counts)
+    model.save("model.json")
+    others = "other_" + counts.var_names.str[::-1]
+    pd.DataFrame({"mouse": others, "human": counts.var_names}).to_csv("map.csv", index=False)
+    query = type(counts)(counts.X, obs=counts.obs[[]], var=pd.DataFrame(index=others))
+    query.write_h5ad("query.h5ad")
+    command = "annotate query.h5ad --model model.json --out out --overwrite --csv-only"
+    assert "pass --gene-map" in refused(command)
+    for flags, keywords in {
+        "": {},
+        "--no-adapt --strictness 0": {"adapt": False, "strictness": 0},
+    }.items():
+        run(f"{command} --gene-map map.csv {flags}")
+        mb.tl.annotate(counts, model, **keywords)
+        labels = table("labels")
+        assert labels["status"].tolist() == counts.obs["markerboost_label_status"].tolist()
+        assert_allclose(labels["confidence"], counts.obs["markerboost_label_confidence"], 1e-5)
+
+
+def test_a_population_that_the_model_lacks(distinct):
+    is_new = distinct.obs["cell_type"] == "type_3"
+    mb.get.model(mb.tl.allboost(distinct[~is_new].copy(), "cell_type", copy=True)).save("m.json")
+    distinct.write_h5ad("query.h5ad")
+    assert "populations.csv describes" in run("annotate query.h5ad --model m.json --out out")
+    (population,) = table("populations").itertuples()
+    assert population.n_cells == pytest.approx(is_new.sum(), rel=0.1)
+    assert distinct.var["marker_of"][population.markers.split(", ")[0]] in ("type_3", "lineage_1")
+    assert population.markers in page()
+    assert f"{population.n_cells} are of a type that the model does not know" in page()
+    assert_explained("labels.xlsx")

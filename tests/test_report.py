@@ -105,9 +105,9 @@ def test_trust_follows_the_checks(adata):
 
 
 def test_a_tree_and_names():
-    counts = mb.datasets.simulate(900, 400, 5, n_markers=8, fold_change=40, genes_per_cell=150)
+    counts = mb.datasets.simulate(1800, 400, 5, n_markers=8, fold_change=40, genes_per_cell=150)
     types = counts.obs["cell_type"]
-    counts.obs["cluster"] = 2 * types.cat.codes + np.arange(900) % 2
+    counts.obs["cluster"] = 2 * types.cat.codes + np.arange(1800) % 2
     genes = counts.var_names[counts.var["marker_of"] == "type_0"].tolist()
     mb.tl.tree(counts, "cluster")
     mb.tl.name_groups(counts, {ATTACK: genes, "twin": genes}, key="markerboost_tree")

@@ -1,11 +1,13 @@
 """What the report says of each kind of result. Each has a function here, and a template."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from .. import _checks, _results, get
+from .._results.annotation import read_labels
 from .._results.catalogue import stored_methods, stored_settings
 from .._results.trees import read_tree
 from .page import Part, render_part
@@ -135,19 +137,24 @@ def _panel(source: Source) -> Values:
 
 
 def _labels(source: Source) -> Values:
-    cells = source.adata.obs[[source.key, f"{source.key}_confidence"]]
-    cells = cells.set_axis(["label", "confidence"], axis=1)
-    counts = cells.groupby("label", observed=False)["confidence"].agg(["size", "median"])
-    table = pd.DataFrame(
-        {"n_cells": counts["size"], "share_of_cells": counts["size"] / len(cells)}
-        | {"median_confidence": counts["median"]}
-    )
+    cells = read_labels(source.adata, source.key)
+    by_label = cells.groupby("label", observed=True)["confidence"]
+    counts = by_label.agg(n_cells="size", median_confidence="median")
+    counts.insert(1, "share_of_cells", counts["n_cells"] / len(cells))
+    unassigned = cells[cells["label"].isna()]
+    # They describe the query as it was labelled, so a subset or an older result has none.
+    populations = None
+    with suppress(ValueError):
+        populations = get.populations_df(source.adata, key=source.key)
     return {
         "record": source.adata.uns[source.key],
         "n_cells": len(cells),
-        "n_unassigned": cells["label"].isna().sum(),
-        "counts": table.reset_index(),
+        "n_unassigned": len(unassigned),
+        "causes": unassigned["status"].value_counts().to_dict() if "status" in cells else {},
+        "counts": counts.reset_index(),
+        "populations": populations,
         "embedding": source.embedding(source.key),
+        "figure": source.plot("labels", has_genes=False),
     }
 
 

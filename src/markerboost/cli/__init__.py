@@ -170,12 +170,28 @@ def panel(**values: Any) -> None:
     metavar="KEY",
     help="A column of obs with clusters; cells get their cluster's commonest label.",
 )
+@click.option(
+    "--gene-map",
+    type=shared.FILE,
+    help="A table of two columns that pairs the data's genes with the model's, as for orthologues.",
+)
+@click.option(
+    "--strictness",
+    type=float,
+    metavar="X",
+    help="How readily a cell is left without a label (1). At 0, none is.",
+)
+@click.option(
+    "--adapt/--no-adapt",
+    default=True,
+    help="Whether to learn from the data as a whole (the default), or score each cell alone.",
+)
 @shared.matrix
 def annotate(**values: Any) -> None:
     """Label cells with a model from `find` or `panel`.
 
-    The results are report.html, labels.csv and labels.xlsx, and each group's probability in
-    probabilities.csv.
+    The results are report.html, tables (as CSV, and together in labels.xlsx), a figure, and each
+    group's probability in probabilities.csv.
     """
     from . import _run
 

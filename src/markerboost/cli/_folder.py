@@ -36,7 +36,7 @@ FILES = {
         "markers.xlsx model.json",
     ),
     "panel": _names("panel panel_groups panel_scores", "panel", "panel.xlsx panel_model.json"),
-    "annotate": _names("labels label_counts probabilities", "", "labels.xlsx"),
+    "annotate": _names("labels label_counts populations probabilities", "labels", "labels.xlsx"),
 }
 
 

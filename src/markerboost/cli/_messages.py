@@ -23,6 +23,9 @@ _OPTIONS = {
     'alpha="cv"': "--alpha cv",
     "mask_var": "--mask-var, --candidates or --exclude",
     "n_genes": "--n-genes",
+    "gene_map": "--gene-map",
+    "strictness": "--strictness",
+    "get.populations_df": "populations.csv",
     "n_jobs": "--n-jobs",
     "n_folds": "--n-folds",
     "n_subsamples": "--n-subsamples",
@@ -35,6 +38,7 @@ _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(map(re.escape, _OPTIONS))})(?:(?<==)|
 # Advice on editing an AnnData, and the options that do the same.
 _ADVICE = {
     r"For codes, make it categorical: .*": "Name it in --categorical or in --numeric.",
+    r"see obs\['markerboost_label\w*'\]": "see the status in labels.csv",
     r"For a continuous target use .* categorical\.": "For labels, name it in --categorical.",
 }
 

@@ -57,6 +57,9 @@ def _several(value: Any) -> tuple[Any, ...]:
 class AnnotateOptions(Options):
     model: Path
     majority_by: str | None
+    gene_map: Path | None
+    strictness: float | None
+    adapt: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from .._inputs.cells import obs_column
 from .._inputs.expression import takes_raw
 from .._report import report
 from .._report.source import Source
+from .._results.annotation import read_labels
 from .._results.model import load_model
 from ._deliver import Results, deliver
 from ._folder import Folder
@@ -143,10 +144,12 @@ def annotate(options: AnnotateOptions) -> None:
             model,
             gene_symbols=options.gene_symbols,
             majority_by=options.majority_by,
+            adapt=options.adapt,
             key_added=key,
+            **_given(gene_map=options.gene_map, strictness=options.strictness),
             **_matrix_keywords(options),
         )
-        labels = query.obs[[key, f"{key}_confidence"]].set_axis(["label", "confidence"], axis=1)
+        labels = read_labels(query, key)
         sizes = [*labels["label"].value_counts(sort=False), labels["label"].isna().sum()]
         probabilities = pd.DataFrame(np.asarray(query.obsm[key]), columns=model.groups)
         probabilities.insert(0, "cell", query.obs_names, allow_duplicates=True)
@@ -155,9 +158,11 @@ def annotate(options: AnnotateOptions) -> None:
             tables={
                 "labels": labels.reset_index(names="cell"),
                 "label_counts": pd.DataFrame({"label": [*model.groups, ""], "n_cells": sizes}),
+                "populations": get.populations_df(query, key=key),
             },
             large_tables={"probabilities": probabilities},
             workbook="labels.xlsx",
+            plots={"labels": "labels"},
             text=_aligned([*model.groups, "(unassigned)"], sizes),
         )
         deliver(query, results, folder)

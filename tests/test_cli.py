@@ -81,7 +81,7 @@ def test_help_imports_nothing_heavy():
 def test_find(counts):
     before = Path("data.h5ad").read_bytes()
     output = run(f"{FIND} --stability --n-subsamples 6 --evaluate --n-folds 2 --sample-key donor")
-    mb.tl.allboost(counts, "cell_type")
+    mb.tl.allboost(counts, "cell_type", sample_key="donor")
     mb.tl.stability(counts, n_subsamples=6, sample_key="donor")
     mb.tl.evaluate(counts, n_folds=2, sample_key="donor")
     assert_same_markers(counts)
@@ -588,7 +588,7 @@ def test_inputs_are_never_outputs(counts):
         (f"{FIND} --gene-symbols a", "no adata.var column 'a'"),
         (f"{FIND} --stepno many", "neither a whole number nor 'cv'"),
         (f"{FIND} --alpha 1", "--alpha needs --method gblinear"),
-        (f"{FIND} --sample-key donor", "--sample-key needs --stability or --evaluate"),
+        (f"{FIND} --n-folds 3", "--n-folds needs --evaluate"),
         (f"{FIND} --evaluate --sample-key Donor", "Did you mean 'donor'"),
         (f"{FIND} --evaluate --n-folds 1", "--n-folds must be"),
         (f"{FIND} --include typo.txt", "typo.txt: There is no gene 'GENE_2'. Did you mean"),

@@ -22,6 +22,13 @@ def distinct():
     return mb.datasets.simulate(1800, 400, 5, n_markers=8, fold_change=40, genes_per_cell=150)
 
 
+@pytest.fixture
+def treated():
+    adata = mb.datasets.simulate(1500, 300, 3, genes_per_cell=120, conditions="paired")
+    adata.write_h5ad("data.h5ad")
+    return adata
+
+
 def page():
     return " ".join(Path("out/report.html").read_text("utf-8").split())
 
@@ -53,6 +60,16 @@ def test_from_clusters_to_named_markers(distinct):
     command = "tree data.h5ad --groupby cluster --out other --tissue brain"
     assert "--tissue needs --known-markers" in refused(command)
     assert "no tissue 'brain'" in refused(f"{command} --known-markers known.csv")
+
+
+def test_markers_that_hold_across_donors_and_conditions(treated):
+    options = "--sample-key donor --conserved-across condition"
+    run(f"find data.h5ad --groupby cell_type {options} --out out --no-figures")
+    mb.tl.allboost(treated, "cell_type", sample_key="donor", conserved_across="condition")
+    assert_same_markers(treated)
+    assert "Seen in the group: treated" in page()
+    assert "within every level of condition" in page()
+    assert_explained("markers.xlsx")
 
 
 def test_labels_through_a_gene_map(counts):

@@ -1,5 +1,6 @@
 """The columns of our tables in plain words, for the report and the workbooks."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 _GLOSSARY = tomllib.loads((files(__package__) / "columns.toml").read_text(encoding="utf-8"))
+_OF_A_LEVEL = re.compile(r"(logfoldchanges|pct_nz_group|pct_nz_reference)_(.*)", re.DOTALL)
 
 
 class Column(NamedTuple):
@@ -18,6 +20,9 @@ class Column(NamedTuple):
 
 def describe(name: str, table: str = "all") -> Column | None:
     """None for a column that is named by the user's data."""
+    if match := _OF_A_LEVEL.fullmatch(name):
+        heading, meaning, number_format = _GLOSSARY["all"][match[1]]
+        return Column(f"{heading}: {match[2]}", f"Within {match[2]}. {meaning}", number_format)
     entry = _GLOSSARY.get(table, {}).get(name) or _GLOSSARY["all"].get(name)
     return entry and Column(*entry)
 

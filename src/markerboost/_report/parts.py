@@ -61,7 +61,8 @@ def _signatures(source: Source) -> Values:
     if groupby is None:
         values["figure"] = source.plot("coefficients", n_genes=10)
     else:
-        values["figure"] = source.plot("dotplot", standard_scale="var")
+        levels = result.params.get("conserved_across")
+        values["figure"] = source.plot("dotplot", standard_scale="var", split_by=levels)
     evaluated = "confusion" in result.stored
     values["confusion"] = source.plot("confusion", has_genes=False) if evaluated else None
     return values
@@ -84,7 +85,8 @@ def _likely_name(names: pd.DataFrame | None, group: str) -> str:
 def _groups(source: Source, names: pd.DataFrame | None) -> list[Group]:
     markers = source.genes(get.markers_df)
     rows = markers.groupby("group").indices
-    markers = markers.filter(_GENE_COLUMNS + _CHECK_COLUMNS)
+    by_level = [name for name in markers if name.startswith("pct_nz_group_")]
+    markers = markers.filter(_GENE_COLUMNS + by_level + _CHECK_COLUMNS)
     groups = []
     for _, row in get.summary_df(source.adata, key=source.key).iterrows():
         summary = row.dropna().to_dict()

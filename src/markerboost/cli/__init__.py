@@ -104,13 +104,18 @@ def tree(**values: Any) -> None:
     **shared.number_or(float, "none"),
     help="A bound on the chance that a group with no real marker gets one (0.05).",
 )
-@click.option("--stability", is_flag=True, help="Count how often genes return in half-samples.")
-@click.option("--evaluate", is_flag=True, help="Score the signatures on held-out cells.")
 @click.option(
     "--sample-key",
     metavar="KEY",
-    help="For those two: the column of obs with the donors, to resample whole donors.",
+    help="The column of obs with the donors. Genes must hold across them, as must the checks.",
 )
+@click.option(
+    "--conserved-across",
+    metavar="KEY",
+    help="A column of obs, such as a condition. Genes must mark a group within each of its levels.",
+)
+@click.option("--stability", is_flag=True, help="Count how often genes return in half-samples.")
+@click.option("--evaluate", is_flag=True, help="Score the signatures on held-out cells.")
 @click.option("--n-subsamples", type=int, metavar="N", help="For --stability: half-samples (100).")
 @click.option("--n-folds", type=int, metavar="N", help="For --evaluate: folds (5).")
 @click.option(

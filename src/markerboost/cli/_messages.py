@@ -31,6 +31,7 @@ _OPTIONS = {
     "n_subsamples": "--n-subsamples",
     "min_fraction": "--min-fraction",
     "noise_level": "--noise-level",
+    "conserved_across": "--conserved-across",
     "sample_key": "--sample-key",
 }
 # Not in quotes or in a path: `n_genes` is also a common name for a column.

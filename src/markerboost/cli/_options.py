@@ -11,7 +11,14 @@ from click.core import ParameterSource
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_COLUMN_OPTIONS = ("groupby", "hierarchy", "covariates", "sample_key", "majority_by")
+_COLUMN_OPTIONS = (
+    "groupby",
+    "hierarchy",
+    "covariates",
+    "sample_key",
+    "conserved_across",
+    "majority_by",
+)
 type Decorator = Callable[[Any], Any]
 
 
@@ -94,6 +101,7 @@ class TreeOptions(FitOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FindOptions(FitOptions):
+    conserved_across: str | None
     explain: tuple[str, ...]
     method: Literal["allboost", "gblinear"]
     stepno: int | Literal["cv"] | None
@@ -119,7 +127,6 @@ class FindOptions(FitOptions):
             "nu": ("--method allboost", boosting),
             "csf": ("--method allboost", boosting),
             "alpha": ("--method gblinear", not boosting),
-            "sample_key": ("--stability or --evaluate", self.stability or self.evaluate),
             "n_subsamples": ("--stability", self.stability),
             "n_folds": ("--evaluate", self.evaluate),
         }

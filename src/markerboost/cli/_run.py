@@ -11,7 +11,6 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .. import get, tl
-from .._inputs.cells import obs_column
 from .._inputs.expression import takes_raw
 from .._report import report
 from .._report.source import Source
@@ -69,11 +68,10 @@ def find(options: FindOptions) -> None:
         noise_level=options.noise_level,
     )
     solver = {name: None if value == "none" else value for name, value in solver.items()}
-    resampling = _given(sample_key=options.sample_key, rng=options.rng, n_jobs=options.n_jobs)
+    resampling = _given(rng=options.rng, n_jobs=options.n_jobs)
     with opened(options, options.covariates) as adata:
-        if options.sample_key is not None:  # a misspelt one should fail before the fit
-            obs_column(adata, options.sample_key)
         keywords, lists = _fit_keywords(adata, options)
+        keywords |= _given(conserved_across=options.conserved_across)
         getattr(tl, options.method)(adata, mandatory_genes=lists.include, **keywords, **solver)
         names = _names(adata, "markerboost", options)
         genes = None
@@ -223,6 +221,7 @@ def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], 
         groups=options.groups,
         reference=None if options.reference == ("rest",) else options.reference,
         covariates=options.covariates,
+        sample_key=options.sample_key,
         n_genes=options.n_genes,
         rng=options.rng,
     )

@@ -124,7 +124,8 @@ def test_a_result_in_a_lazy_store(adata, tmp_path):
     ("tool", "options", "passes"),
     [
         (mb.tl.allboost, {"direction": "both", "noise_level": None}, 5),
-        (mb.tl.panel, {"n_genes": 10, "covariates": "donor"}, 3),
+        # Four, and a few cells from all over, which in so small a file touch nearly every block.
+        (mb.tl.panel, {"n_genes": 10, "covariates": "donor"}, 5),
     ],
 )
 def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path, monkeypatch):

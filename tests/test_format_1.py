@@ -33,6 +33,16 @@ def test_checks_programs_and_panels(stored):
     assert len(mb.get.panel_scores_df(stored)) == 18
 
 
+def test_a_panel_is_drawn_and_gives_a_model(stored):
+    key = "markerboost_panel"
+    table = mb.get.panel_df(stored)
+    assert table["groups"].str.startswith("type_").all()
+    assert mb.pl.panel(stored, show=False).lines[1].get_ydata().tolist() == list(table["macro_f1"])
+    ticks = mb.pl.dotplot(stored, key=key, show=False)["mainplot_ax"].get_xticklabels()
+    assert sorted(tick.get_text() for tick in ticks) == sorted(table["names"])
+    assert mb.get.model(stored, key=key).genes == list(table["names"])
+
+
 @pytest.mark.xfail(reason="The migration does not yet keep the softmax weights.", strict=True)
 def test_model(stored):
     labelled = mb.tl.annotate(stored, mb.load_model(DATA / "model_1.json"), copy=True)

@@ -384,34 +384,40 @@ def test_panel(adata, monkeypatch, n_genes):
     genes, scores = fake_panel(rename(adata), monkeypatch, n_genes)
     adata.uns["cell_type_colors"] = colours = [f"#00000{k}" for k in range(5)]
     ax = mb.pl.panel(adata, gene_symbols="symbol", show=False)
-    expected = [genes["accuracy"], genes["macro_f1"], *scores["f1"].to_numpy().reshape(5, -1)]
+    # The last group ends at 1, and is left to the band.
+    expected = [
+        genes["accuracy"],
+        genes["macro_f1"],
+        *scores["f1"].to_numpy().reshape(5, -1)[3::-1],
+    ]
     assert_allclose([line.get_ydata() for line in ax.lines], expected)
-    assert [line.get_color() for line in ax.lines[2:]] == colours
+    assert [line.get_color() for line in ax.lines[2:]] == colours[3::-1]
     assert texts(ax.texts) == (genes["symbol"].tolist() if n_genes <= 64 else [])
-    assert set(NAMES) <= set(assert_legible(ax.figure))
+    assert {*NAMES[:4], "1 other group"} <= set(assert_legible(ax.figure))
     given = plt.subplots()[1]
     assert mb.pl.panel(adata, groups="_a", ax=given, show=False) is given
-    assert texts(given.get_legend().get_texts()) == ["Accuracy", "Macro F1", "Given genes", "_a"]
+    legend = ["Accuracy", "Macro F1", "_a", "4 other groups", "Given genes"]
+    assert texts(given.get_legend().get_texts()) == legend
 
 
 def test_panel_of_many_groups(monkeypatch):
     adata = mb.datasets.simulate(1500, 400, 50, n_markers=3)
     fake_panel(adata, monkeypatch, 50)
-    assert "type_49" in assert_legible(mb.pl.panel(adata, show=False).figure)
+    shown = assert_legible(mb.pl.panel(adata, show=False).figure)
+    assert {text for text in shown if "type" in text} == {f"type_{k}" for k in range(6)}
+    assert "44 other groups" in shown
 
 
 def test_panel_of_more_groups_than_colours(monkeypatch):
     adata = mb.datasets.simulate(1500, 400, 110, n_markers=1)
     fake_panel(adata, monkeypatch, 5)
-    assert "F1 of a group" in assert_legible(mb.pl.panel(adata, show=False).figure)
     ax = mb.pl.panel(adata, groups=["type_3", "type_70", "type_105"], show=False)
     assert len({line.get_color() for line in ax.lines[2:]}) == 3
 
 
-@pytest.mark.parametrize(("n_genes", "text"), [(0, "No genes"), (5, "No held-out scores")])
-def test_panel_without_scores(adata, monkeypatch, n_genes, text):
-    fake_panel(adata, monkeypatch, n_genes)[0]["accuracy"] = np.nan
-    assert assert_legible(mb.pl.panel(adata, show=False).figure) == [text]
+def test_panel_without_scores(adata, monkeypatch):
+    fake_panel(adata, monkeypatch, 5)[0]["accuracy"] = np.nan
+    assert assert_legible(mb.pl.panel(adata, show=False).figure) == ["No held-out scores"]
 
 
 def test_too_many_groups_are_refused(adata):

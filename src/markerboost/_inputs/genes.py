@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,12 @@ def find_genes(wanted: Any, var: pd.DataFrame, column: Any = None) -> Ints:
     Symbols serve as names too: those of a `column`, or any that stand beside IDs.
     """
     column = symbol_column(var) if column is None else column
+    symbols = cache(partial(gene_names, var, column))
     positions = []
     for name in dict.fromkeys(_checks.as_list(wanted)):
         if not isinstance(name, str):
             raise TypeError(f"Genes are given by name, not as {name!r}.")
-        names = var.index if name in var.index else gene_names(var, column)
+        names = var.index if name in var.index else symbols()
         if name not in names:
             raise _checks.unknown(name, var.index.union(names, sort=False), "gene")
         found = np.sort(names.get_indexer_for([name]))
@@ -59,6 +61,12 @@ def find_genes(wanted: Any, var: pd.DataFrame, column: Any = None) -> Ints:
             )
         positions.append(found[0])
     return np.array(list(dict.fromkeys(positions)), np.int64)
+
+
+def missing_genes(wanted: Sequence[Any], var: pd.DataFrame) -> list[str]:
+    """The names that `find_genes` would not find."""
+    known = {*var.index, *gene_names(var, symbol_column(var))}
+    return [name for name in dict.fromkeys(wanted) if isinstance(name, str) and name not in known]
 
 
 def gene_names(var: pd.DataFrame, column: str | None) -> pd.Index:

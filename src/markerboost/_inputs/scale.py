@@ -10,6 +10,7 @@ from .._matrix import Matrix
 from .._methods.annotation.query import Scale, renormalised
 from .._methods.annotation.reference import Reference
 from .._types import Floats, Ints
+from .assay import log_counts
 from .expression import TARGET_SUM, Expression, take_expression
 from .values import judge_cells, sample_cells
 
@@ -18,17 +19,21 @@ _OTHER_TOTAL = 2.0
 _ENOUGH = 0.7  # of the training data's total, in the genes by which a query's totals are judged
 _WORDS = {
     "log": "log-normalised values",
+    "counts": "counts",
     "linear": "values that are not logarithms",
     "signed": "z-scores or other values with negative entries",
 }
 
 
-def training_scale(expression: Expression) -> tuple[Scale, Matrix]:
+def training_scale(expression: Expression, is_panel: bool = False) -> tuple[Scale, Matrix]:
     """Logarithms of counts are normalised anew, over the genes that there are.
 
-    Then their base, their total, and genes that were dropped since play no part.
+    Then their base, their total, and genes that were dropped since play no part. A panel's model
+    takes the counts themselves, since its assay has no total to normalise by.
     """
     matrix = expression.matrix
+    if is_panel and expression.scale == "log":
+        return Scale("counts", 0.0), log_counts(matrix)
     if expression.normalized:
         return Scale("log", TARGET_SUM), matrix
     if expression.scale == "signed":
@@ -48,7 +53,7 @@ def take_query(
     converts = scale.kind == "log" and scale.total > 0
     if scale.kind == "signed" and use_raw is None:
         use_raw = False
-    stays = scale.kind != "log" or normalize is False
+    stays = scale.kind not in ("log", "counts") or normalize is False
     expression = take_expression(query, layer, use_raw, False if stays else normalize, n_jobs)
     if (scale.kind == "signed") != (expression.scale == "signed") or (
         scale.kind == "linear"
@@ -67,6 +72,8 @@ def take_query(
             "(layer= or use_raw=True), or pass normalize=False if the query was scaled with "
             "the training data's means and spreads."
         )
+    if scale.kind == "counts":
+        return expression._replace(matrix=log_counts(expression.matrix))
     if expression.normalized and not converts:
         raise ValueError(
             "The model was trained on log values whose normalisation cannot be worked out, so "

@@ -1,139 +1,125 @@
-"""A panel, and how well its first genes label cells that played no part in choosing them."""
+"""How well the model of a panel labels cells that played no part in choosing or training it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from .._matrix import Matrix, Moments
 from .._matrix.threads import map_threads, progress
-from .._solvers.block_sums import BlockSums
-from .._solvers.covariates import Covariates
-from .._solvers.dataset import Contrast, Dataset
-from .._solvers.groups import variance_floor
-from .._solvers.panel import choose, sampled
-from .._solvers.panel.draft import Brief, Draft, draft_panel
-from .._solvers.panel.search import describe
-from .._solvers.sample import Sample
-from .._types import Array, Bools, Floats, Ints
+from .._solvers.groups import renumbered
+from .._solvers.panel.sample import Sample
+from .._types import Array, Floats, Ints
+from .annotation.classifier import Classifier, fit_classifier
+from .annotation.labelling import predict
+from .evaluation import Scores, Tally, score, tally
 
-_TEST_CELLS = 10_000  # per fold
-_CELLS_AT_ONCE = 256
-# Smaller steps are mostly Python, and threads would only queue: drafts of so many groups × genes,
-# and searches of so many sampled values × genes wanted.
-_SMALL_DRAFT, _SMALL_SEARCH = 2**15, 2**24
+# Up to this size a panel is scored after every gene, and beyond it at a few sizes.
+_EVERY_SIZE = 128
+_FEW_SIZES = 12
+# The loss of single genes is tried until so many values of held-out cells have been read.
+_LOSS_VALUES = 2**30
 
 
-class Panel(NamedTuple):
-    genes: Ints
-    gains: Floats  # genes × groups: by how much each gene lowered each group's error
-    weights: Floats  # genes × groups, of the linear discriminant
-    confounded: Bools  # per group: whether it was left with no other to be told from
-    stats: Moments  # of all genes
-    accuracy: Floats  # held out, at each size
+class PanelScores(NamedTuple):
+    """Sizes and losses that were not tried are NaN."""
+
+    whole: Scores
+    accuracy: Floats  # of the first 1, 2, ... genes
     f1: Floats  # sizes × groups
+    f1_without: Floats  # genes × groups: with that gene lost
 
 
-class _Run(NamedTuple):
-    draft: Draft
-    train: Ints
-    test: Ints
+class _Fold(NamedTuple):
+    """The model of the cells outside a fold, and the cells inside."""
+
+    classifier: Classifier
+    known: Ints  # the groups that it was trained on
+    values: Array
+    labels: Ints
+    n_groups: int
+
+    def confusion(self, genes: Ints) -> Ints:
+        """For a query that has only these of the model's genes."""
+        discriminant = self.classifier.take_genes(genes).discriminant()
+        calls = self.known[discriminant.score(self.values[:, genes]).best]
+        counts = np.bincount(self.labels * self.n_groups + calls, minlength=self.n_groups**2)
+        return counts.reshape(self.n_groups, -1)
+
+    def tally(self) -> Tally:
+        probabilities = np.zeros((len(self.labels), self.n_groups))
+        probabilities[:, self.known] = predict(self.classifier, self.values)
+        return tally(self.labels, probabilities)
 
 
-def panel_with_scores(
-    matrix: Matrix, labels: Ints, covariates: Covariates, brief: Brief, folds: Ints
-) -> Panel:
-    """For labels that each occur in two folds or more."""
-    dataset = Dataset.of(matrix, labels, covariates=covariates)
-    everything = np.ones(dataset.n_labels, bool)
-    sums = BlockSums(dataset, [Contrast("", everything, ~everything)], folds)
-    [whole] = sums.designs().values()
-    order, n_groups = matrix.draw_order(), len(brief.served)
-    train = sampled(order, labels, brief.n_genes)
+def score_panels(
+    sample: Sample,
+    folds: Ints,
+    sizes: Ints,
+    *,
+    by_fold: Sequence[Ints],
+    genes: Ints,
+    weakest: Ints,
+    first_size: int,
+) -> PanelScores:
+    """`by_fold` has the genes chosen without each fold, and `genes` those chosen on all cells.
 
-    def prepare(fold: int) -> _Run:
-        """Fold -1 trains on all cells."""
-        if fold < 0:
-            return _Run(draft_panel(whole, brief), train, train[:0])
-        [training] = sums.designs(np.arange(folds.max() + 1) != fold, 1).values()
-        draft = draft_panel(training, brief)
-        test = order.compress(folds[order] == fold)[:_TEST_CELLS]
-        return _Run(draft, train.compress(folds[train] != fold), test)
+    `sizes` are those of the whole groups. `weakest` orders the genes by what their loss is likely
+    to cost, and a large panel is scored from `first_size` on.
+    """
+    labels = sample.dataset.labels
+    n_genes = len(genes)
+    # A cell of the sample stands for all those of its group that were not drawn.
+    weights = (sizes / sample.dataset.sizes)[:, None]
+    tried = _sizes(first_size, n_genes)
+    lost = weakest[: _LOSS_VALUES // (len(labels) * n_genes) if n_genes > 1 else 0]
 
-    n_jobs = matrix.n_jobs if whole.stats.sums.size > _SMALL_DRAFT else 1
-    runs = list(map_threads(prepare, range(-1, int(folds.max()) + 1), n_jobs))
-    sample = Sample.read(
-        whole,
-        np.concatenate([train, *(run.test for run in runs)]),
-        np.concatenate([run.draft.pool for run in runs]),
-    )
+    def train(fold: int, genes: Ints) -> _Fold:
+        outside = np.flatnonzero(folds != fold)
+        inside = np.flatnonzero(folds == fold)
+        known, codes = renumbered(labels[outside])
+        classifier = fit_classifier(sample.take(outside, genes), codes)
+        return _Fold(classifier, known, sample.take(inside, genes), labels[inside], len(sizes))
 
-    def finish(run: _Run) -> Any:
-        """The panel on all cells, or the tallies of a fold."""
-        draft, cells, test = run
-        genes, places, groups, covariance = choose(draft, sample, cells, brief)
-        if run is runs[0]:
-            return genes, *describe(groups, places)
-        means = draft.means[:, places]
-        if draft.slopes is not None:
-            # New cells are labelled without their covariates.
-            covariance, _ = sample.scatter(cells, genes, means)
-        calls = discriminant_calls(sample, test, genes, means, covariance, draft.sizes)
-        # Where a fold has too few usable genes, its last calls hold for the larger sizes.
-        return _tally(calls, labels[test], n_groups).take(np.arange(brief.n_genes), 1, mode="clip")
+    def count(confusion: Ints) -> Floats:
+        """Per group: the right calls, and all calls."""
+        weighted = confusion * weights
+        return np.array([weighted.diagonal(), weighted.sum(axis=0)])
 
-    n_jobs = matrix.n_jobs if sample.values.size * brief.n_genes > _SMALL_SEARCH else 1
-    found, *tallies = progress(map_threads(finish, runs, n_jobs), len(runs), "Panel")
-    wrong, right = np.sum(tallies, axis=0)
-    true = np.bincount(labels[np.concatenate([run.test for run in runs])], minlength=n_groups)
-    genes, gains, weights = found
-    return Panel(
-        genes, gains, weights, runs[0].draft.neighbours.max(axis=1) < 0, whole.stats,
-        right.sum(axis=1) / true.sum(), 2 * right / (wrong + right + true).clip(1),
-    )  # fmt: skip
+    def of_fold(fold: int) -> tuple[Tally, Floats, Floats]:
+        held_out = train(fold, by_fold[fold])
+        whole = held_out.tally()
+        curve = [count(held_out.confusion(np.arange(size))) for size in tried[:-1]]
+        # Each fold has other genes, so those that the user gets are tried here.
+        held_out = train(fold, genes)
+        subsets = [np.arange(n_genes), *(np.delete(np.arange(n_genes), gene) for gene in lost)]
+        losses = [count(held_out.confusion(subset)) for subset in subsets]
+        return whole, np.array([*curve, count(whole.confusion)]), np.array(losses)
 
+    results = map_threads(of_fold, range(len(by_fold)), sample.dataset.matrix.n_jobs)
+    tallies, curves, losses = zip(*progress(results, len(by_fold), "Scoring"), strict=True)
+    total = Tally(*(np.sum(parts, axis=0) for parts in zip(*tallies, strict=True)))
+    whole = score(total._replace(confusion=total.confusion * weights))
 
-def discriminant_calls(
-    sample: Sample, cells: Ints, genes: Ints, means: Floats, covariance: Floats, sizes: Ints
-) -> Ints:
-    """Sizes × cells: the calls of a linear discriminant on the first 1, 2, ... genes."""
-    ridge = 0.1 * covariance.diagonal() + variance_floor(covariance, means)
-    # Whitening by a triangular factor treats every prefix of the genes as it would alone.
-    whitening = np.linalg.inv(np.linalg.cholesky(covariance + np.diag(ridge)))
-    centre = means.mean(axis=0)
-    values = sample.projected(cells, genes, centre, whitening)
-    means = (whitening @ (means - centre).T).astype(np.float32)
-    return _nearest(values, means, 0.5 * np.log(sizes))
+    def f1_of(counts: Sequence[Floats]) -> Floats:
+        right, called = np.sum(counts, axis=0).swapaxes(0, 1)
+        return 2 * right / (called + sizes)
 
-
-@njit(nogil=True, cache=True)
-def _tally(calls: Array, labels: Ints, n_groups: int) -> Ints:
-    """Sizes × groups counts of wrong calls, and of right ones."""
-    counts = np.zeros((2, max(len(calls), 1), n_groups), np.int64)
-    for i in range(len(labels)):
-        for size in range(len(calls)):
-            call = calls[size, i]
-            counts[np.uint64(call == labels[i]), size, np.uint64(call)] += 1
-    return counts
+    accuracy = np.full(n_genes, np.nan)
+    accuracy[tried - 1] = np.sum(curves, axis=0)[:, 0].sum(axis=1) / sizes.sum()
+    f1 = np.full((n_genes, len(sizes)), np.nan)
+    f1[tried - 1] = f1_of(curves)
+    # The user's genes have seen all cells, so only the change is taken from them.
+    with_all, *without = f1_of(losses)
+    f1_without = np.full(f1.shape, np.nan)
+    f1_without[lost] = (np.reshape(without, (-1, len(sizes))) - with_all + f1[-1]).clip(0, 1)
+    confusion = np.rint(whole.confusion).astype(np.int64)
+    return PanelScores(whole._replace(confusion=confusion), accuracy, f1, f1_without)
 
 
-@njit(nogil=True, cache=True)
-def _nearest(values: Array, means: Array, priors: Floats) -> Array:
-    """For genes × cells `values` and genes × groups `means`, the best group after each gene."""
-    calls = np.zeros(values.shape, np.int32)
-    scores = np.empty(_CELLS_AT_ONCE, np.float32)
-    tops = np.empty((len(values), _CELLS_AT_ONCE), np.float32)
-    for first in range(0, values.shape[1], _CELLS_AT_ONCE):
-        cells = slice(first, first + _CELLS_AT_ONCE)
-        tops[:] = -np.inf
-        for k in range(len(priors)):
-            scores[:] = priors[k]
-            for gene in range(len(values)):
-                mean, own = means[gene, k], values[gene, cells]
-                top, call = tops[gene], calls[gene, cells]
-                for i in range(len(own)):
-                    scores[i] += mean * (own[i] - mean / np.float32(2))
-                    # A store on a condition is many times slower on some processors.
-                    call[i] = max(call[i], np.int32(k * (scores[i] > top[i])))
-                    top[i] = max(top[i], scores[i])
-    return calls
+def _sizes(first: int, n_genes: int) -> Ints:
+    if n_genes <= _EVERY_SIZE:
+        return np.arange(1, n_genes + 1)
+    # Closer together at first, where the score rises fastest.
+    first = max(first, 1)
+    steps = np.linspace(0, 1, _FEW_SIZES) ** 2
+    return np.unique(np.rint(first + steps * (n_genes - first)).astype(np.int64))

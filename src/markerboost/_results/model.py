@@ -24,7 +24,8 @@ class MarkerModel:
     groups
         Their names.
     scale
-        What it was trained on. `scale.kind` is `"log"`, `"linear"` or `"signed"`.
+        What it was trained on. `scale.kind` is `"log"`, `"linear"` or `"signed"`; or, for a panel,
+        `"counts"`: their logarithms, with no total of the cell to divide by.
     hierarchy
         The groups under each branch, if the training data had a tree.
     format_version

@@ -143,7 +143,7 @@ def _fields(content: dict[str, Any]) -> dict[str, Any]:
     if not all(set(below) <= set(groups) for below in hierarchy.values()):
         raise ValueError("its hierarchy names a group that it lacks")
     scale = Scale(content["scale"]["kind"], float(_numbers(content["scale"], "total", least=0)))
-    if scale.kind not in ("log", "linear", "signed"):
+    if scale.kind not in ("log", "counts", "linear", "signed"):
         raise ValueError("its scale is not one that markerboost writes")
 
     shape = len(groups), len(genes)

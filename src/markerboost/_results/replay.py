@@ -39,7 +39,7 @@ def stored_fit(
     if result.params["method"] not in _SOLVERS:
         raise ValueError(
             f"{result.key!r} is a panel, but this needs signatures from tl.allboost or "
-            "tl.gblinear. A panel's held-out scores are in get.panel_df."
+            "tl.gblinear. A panel's held-out scores are in get.panel_df and get.summary_df."
         )
     solver = _load(_SOLVERS[result.params["method"]], result.params)
     inputs = stored_inputs(adata, result, n_jobs, fit_all=fit_all or solver.couples_targets)

@@ -22,11 +22,11 @@ FORMAT_VERSION = 1
 # A key is also the name of a dataset in HDF5 and of a folder in zarr.
 _KEY, _LONGEST_KEY = re.compile(r"(?!\.|(_index|zarr\.json)\Z)[^/\\\0]+"), 240
 _TELLING_ENTRIES = {"format_version", "stability_summary", "evaluation_summary"}
-_GROUP_COLUMNS = {"group", "predicted"}
+_GROUP_COLUMNS = {"group", "predicted", "parts", "parts_from"}
 # The function that writes each table that a result may lack.
 _WRITERS = {
     "stability": "tl.stability",
-    "confusion": "tl.evaluate",
+    "confusion": "tl.evaluate or tl.panel",
     "panel": "tl.panel",
     "panel_scores": "tl.panel",
     "alternatives": "tl.allboost or tl.gblinear",

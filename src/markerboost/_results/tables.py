@@ -16,7 +16,7 @@ Table = dict[str, Array]
 COLUMNS = {
     "summary": [
         "group", "n_cells", "n_genes", "reason", "n_candidates", "n_reference", "n_left_out",
-        "alpha",
+        "alpha", "found", "n_markers", "share",
     ],
     "markers": [
         "group", "names", "position", "coefficient", "importance", "step", "logfoldchanges",
@@ -36,8 +36,13 @@ COLUMNS = {
     ],
     "stability_summary": ["group", "n_stable", "expected_false_positives", "stability_note"],
     "evaluation_summary": ["group", "precision", "recall", "f1", "auroc"],
-    "panel": ["names", "position", "gain", "included", "accuracy", "macro_f1"],
-    "panel_scores": ["group", "n_genes", "f1"],
+    "panel": [
+        "names", "position", "group", "mean", "parts", "parts_from", "pct_nz_group", "share",
+        "panel_share", "gain", "included", "accuracy", "macro_f1", "macro_f1_without",
+    ],
+    "panel_scores": ["group", "n_genes", "f1", "f1_without"],
+    "panel_groups": ["position", "group"],
+    "panel_backups": ["names", "position", "alternative", "alternative_position"],
     "confusion": ["group", "predicted", "n_cells", "confused"],
     "nodes": ["parent", "group", "cluster", "given_name", "is_group", "n_cells"],
     "splits": ["left", "verdict", "axis", "density", "gap", "reason"],

@@ -9,6 +9,7 @@ from anndata import AnnData
 from .. import _checks, _results
 from .._inputs.genes import find_genes, gene_names
 from .._inputs.matching import second_names
+from .._inputs.panel import concerned, served_pairs
 from .._inputs.scale import training_scale
 from .._matrix.threads import serial_blas
 from .._methods.annotation.genes import MAX_GENES
@@ -32,6 +33,8 @@ def model(
 
     It is a regularised linear discriminant of all groups of at least two cells, on the matrix that
     was fitted. It also records how high every other gene gets, by which new types are recognised.
+    The model of a panel is trained on counts, as its assay gives them, and knows the groups that
+    the panel was to tell apart.
 
     Parameters
     ----------
@@ -51,18 +54,19 @@ def model(
     """
     most = None if n_genes is None else _checks.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)
-    budgeted = most is not None or "panel" in result.stored
+    is_panel = "panel" in result.stored
+    budgeted = most is not None or is_panel
     tiebreakers = _checks.flag("tiebreakers", tiebreakers) and not budgeted
     result.require_groups("get.model")
     result.refuse_tree("get.model")
-    if "panel" in result.stored:
+    if is_panel:
         genes = result.table("panel")["position"].to_numpy()[:most]
     else:
         markers = result.table("markers")
         genes = pd.unique(markers.groupby("group").head(most or len(markers))["position"])
     if not len(genes):
         raise ValueError(f"The result {key!r} has no genes to build a model on.")
-    if len(genes) > MAX_GENES:
+    if len(genes) > MAX_GENES and not is_panel:
         raise ValueError(
             f"The result {key!r} has {len(genes):,} genes; a model takes {MAX_GENES:,}. "
             "Pass n_genes."
@@ -75,10 +79,10 @@ def model(
     find_genes(names[genes[repeated[genes]]], pd.DataFrame(index=names))
 
     assert labels is not None
-    kept = labels.sizes >= FEWEST_CELLS
+    kept = concerned(served_pairs(inputs)) if is_panel else labels.sizes >= FEWEST_CELLS
     if kept.sum() < 2:
         raise ValueError("A model needs two groups of at least two cells.")
-    scale, matrix = training_scale(expression)
+    scale, matrix = training_scale(expression, is_panel)
     dataset = replace(
         inputs.dataset,
         matrix=matrix,

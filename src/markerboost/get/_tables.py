@@ -111,9 +111,12 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
         After `tl.stability`: the stable genes, a bound on how many of them are false on average,
         and why nothing is stable or why the bound is NaN.
     `precision`, `recall`, `f1`, `auroc`, `confused_with`
-        After `tl.evaluate`: the held-out scores, and the groups that this one cannot be told from,
-        joined by "; ". Those are the groups with which it swaps a fifth of the cells or more,
-        of those that go to the other group or to their commonest place.
+        After `tl.evaluate` or `tl.panel`: the held-out scores, and the groups that this one cannot
+        be told from, joined by "; ". Those are the groups with which it swaps a fifth of the cells
+        or more, of those that go to the other group or to their commonest place.
+    `found`, `n_markers`, `share`
+        Of a panel: whether the group's F1 reaches 0.5, the panel's positive markers of it, and the
+        share of its counts that the panel holds.
     """
     result = _results.read(adata, key)
     table = result.table("summary")
@@ -158,7 +161,7 @@ def stability_df(
 
 
 def confusion_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
-    """After `tl.evaluate`: held-out cells by their group (rows) and the predicted one (columns)."""
+    """After `tl.evaluate` or `tl.panel`: held-out cells by group (rows) and predicted group."""
     table = _results.read(adata, key).table("confusion")
     groups = table["group"].unique()
     wide = table.pivot(index="group", columns="predicted", values="n_cells")

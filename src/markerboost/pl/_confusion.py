@@ -30,7 +30,7 @@ def confusion(
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
-    """After `tl.evaluate`: draw which group the held-out cells of each group were taken for.
+    """After `tl.evaluate` or `tl.panel`: draw what each group's held-out cells were taken for.
 
     Shades and numbers are percentages of all the cells of a row's group, so a row adds up to less
     than 100 if `groups` leaves some out. Numbers are left out where they round to 0 or do not fit.

@@ -7,18 +7,20 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .. import _checks, _results, get
+from .. import _checks, _results
 from .._inputs.accessors import column_name
 from .._inputs.cells import take_labels
 from .._results.marker_means import marker_means
 from .._results.trees import in_tree_order
+from ..get._names import named
 from . import _layout as layout
 from ._docs import shared_docs
 from ._dots import Dots, draw_dots
-from ._groups import gene_column, group_colours, headings
+from ._groups import gene_column, group_colours, headings, result_colours
 from ._layout import MAX_PANELS, Heading
 
 _DEFAULT_GENES = 60
+_WHOLE_PANEL = 300
 _MAX_GENES = 1000
 
 
@@ -54,7 +56,8 @@ def dotplot(
         The groups whose genes to draw, in this order; all by default. Every group keeps its row.
     {gene_symbols}
     n_genes
-        The most genes from each signature. By default from 1 to 10, for about 60 in all.
+        The most genes from each signature. By default from 1 to 10, for about 60 in all. A panel
+        of up to 300 genes is drawn whole, each gene once, under the group where it is highest.
     groupby
         The column of `obs` that gives the rows; that of the fit by default. A result of
         `tl.programs` needs one.
@@ -79,10 +82,8 @@ def dotplot(
         groupby = result.params["groupby"]
     groupby = column_name(groupby, "obs")
     labels = take_labels(adata, groupby)
-    genes = get.markers_df(adata, groups, key=key, gene_symbols=gene_symbols)
-    if n_genes is None:
-        n_genes = min(max(round(_DEFAULT_GENES / max(genes["group"].nunique(), 1)), 1), 10)
-    genes = genes.groupby("group").head(_checks.whole_number("n_genes", n_genes, least=1))
+    markers = _genes_to_draw(result, groups, n_genes)
+    genes = named(adata, result, markers.copy(), gene_symbols)
     if genes.empty:
         reasons = {signature.reason for signature in signatures}
         reason = reasons.pop() if len(reasons) == 1 else "get.summary_df says why"
@@ -100,20 +101,42 @@ def dotplot(
         )
     if not rows:
         raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")
-    markers = result.table("markers", groups).loc[genes.index]
     means, fractions = marker_means(adata, result, markers, labels)
     colours = group_colours(adata, groupby, in_tree_order(adata, groupby, owners))
     order = pd.Index(list(colours)).get_indexer(owners).argsort(kind="stable")
 
-    sizes = genes["group"].value_counts()
-    signatures = [signature for signature in signatures if signature.name in sizes]
+    sizes = genes.groupby("group", sort=False).size()
+    runs = result_colours(adata, key, sizes.index.tolist())
     dots = Dots(
         means=means[order],
         fractions=None if fractions is None else fractions[order],
         rows=[Heading(rows[place], colours[owners[place]]) for place in order],
         genes=genes[gene_column(adata, key, gene_symbols)].tolist(),
-        runs=signatures,
-        run_lengths=[sizes[signature.name] for signature in signatures],
+        runs=[Heading(*run) for run in runs.items()],
+        run_lengths=sizes.tolist(),
     )
     axes = draw_dots(dots, standard_scale=standard_scale, swap_axes=swap_axes, cmap=cmap, ax=ax)
     return layout.finish(axes, show)
+
+
+def _genes_to_draw(result: _results.Result, groups: Any, n_genes: int | None) -> pd.DataFrame:
+    """Rows as in the table of markers, with those of a group together."""
+    genes = result.table("markers", groups)
+    if "panel" in result.stored:
+        genes = _each_once(result, genes, result.select(groups))
+        if n_genes is None and len(genes) <= _WHOLE_PANEL:
+            return genes
+    if n_genes is None:
+        n_genes = min(max(round(_DEFAULT_GENES / max(genes["group"].nunique(), 1)), 1), 10)
+    return genes.groupby("group").head(_checks.whole_number("n_genes", n_genes, least=1))
+
+
+def _each_once(result: _results.Result, markers: pd.DataFrame, groups: list[str]) -> pd.DataFrame:
+    genes = result.table("panel")
+    # An older result does not say where a gene is highest.
+    if len(groups) < len(result.groups) or "group" not in genes:
+        return markers.loc[markers.groupby("position")["mean"].idxmax().sort_values()]
+    # A group of the reference is not among the result's, and comes last.
+    places = pd.Index(groups).append(pd.Index(genes["group"])).unique()
+    genes = genes.assign(place=places.get_indexer(genes["group"]))
+    return genes.sort_values(["place", "gain"], ascending=[True, False])

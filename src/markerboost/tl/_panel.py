@@ -7,13 +7,15 @@ import numpy as np
 from anndata import AnnData
 
 from .. import _checks, _results
+from .._inputs.accessors import column_name
+from .._inputs.cells import take_samples
 from .._inputs.contrasts import Groups
 from .._inputs.dataset import DataOptions, take_inputs
-from .._inputs.panel import take_brief
+from .._inputs.panel import PanelOptions, take_panel_inputs
 from .._matrix.threads import serial_blas
-from .._methods.panel_scores import panel_with_scores
+from .._methods.panel import find_panel
 from .._methods.splits import folds
-from .._solvers.groups import renumbered
+from .._results.tables import Table
 from ._docs import shared_docs
 from ._fit import copied
 
@@ -26,9 +28,15 @@ def panel(
     adata: AnnData,
     groupby: str,
     *,
-    n_genes: int,
+    n_genes: int | None = None,
     include: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
+    prefer: Sequence[str] | None = None,
+    skip_missing: bool = False,
+    max_share: float | None = None,
+    min_per_group: int = 0,
+    min_fraction: float = 0.1,
+    sample_key: str | None = None,
     groups: Any = None,
     reference: Any = "rest",
     layer: str | None = None,
@@ -41,11 +49,12 @@ def panel(
     n_jobs: int | None = None,
     rng: int | np.random.Generator | None = 0,
 ) -> AnnData | None:
-    """Choose exactly `n_genes` genes that together tell all the groups apart.
+    """Choose `n_genes` genes for a targeted assay that tell all the groups apart, or score a list.
 
-    The groups share one path. Each step adds the gene that does most for the groups that are still
-    confused, given the genes before it, so that one gene may serve several groups. Read the panel
-    with `get.panel_df`, and see what smaller budgets would give with `pl.panel`.
+    Each step adds the gene that does most for the groups that are still confused. Genes are chosen
+    and scored on their counts alone, as the assay will see them. Read the panel with
+    `get.panel_df`, its groups with `get.summary_df` and `pl.confusion`, and see what smaller
+    budgets would give with `pl.panel`.
 
     Parameters
     ----------
@@ -54,11 +63,26 @@ def panel(
     groupby
         The column of `obs` with the labels. Cells without one are left out.
     n_genes
-        The size of the panel, included genes counted.
+        The size of the panel, included genes counted. Without it, `include` is only scored.
     include
-        Names of genes that the panel starts from, such as an existing panel.
+        Names of genes that the panel starts from, such as a vendor's base panel.
     exclude
         Names of genes that may not be chosen.
+    prefer
+        Names of genes to choose unless another would gain half as much again.
+    skip_missing
+        Go on if the data lack some genes of these lists. An included one keeps its slot in
+        `n_genes`, since it is on the assay all the same.
+    max_share
+        The most of any group's counts that the panel may hold, such as 0.05.
+    min_per_group
+        The fewest positive markers for each group: genes that are high in it, detected there, and
+        at twice their level in the average other group. A group that has fewer gets them all.
+    min_fraction
+        A chosen gene must be detected in this fraction of some group's cells, and in five of them.
+        0 turns that off.
+    sample_key
+        A column of `obs` with each cell's donor or sample. The scores then hold out whole donors.
     groups, reference
         The groups that the panel is for, and those that they must be told from. By default, all.
     {data}
@@ -67,6 +91,16 @@ def panel(
     """
     _results.check_key(adata, key_added)
     copy = _checks.flag("copy", copy)
+    options = PanelOptions(
+        n_genes=n_genes,
+        include=include,
+        exclude=exclude,
+        prefer=prefer,
+        skip_missing=skip_missing,
+        max_share=max_share,
+        min_per_group=min_per_group,
+        min_fraction=min_fraction,
+    )
     data = DataOptions(
         layer=layer,
         use_raw=use_raw,
@@ -76,32 +110,35 @@ def panel(
         n_jobs=n_jobs,
     )
     inputs = take_inputs(adata, Groups(groupby=groupby, groups=groups, reference=reference), data)
-    brief, rows = take_brief(inputs, n_genes, include, exclude)
-    dataset = inputs.dataset.take_rows(rows)
-    matrix = dataset.matrix
-    present, labels = renumbered(dataset.labels)
-
-    random = np.random.default_rng(rng)
-    split = folds(matrix.draw_order(), inputs.strata()[rows], None, _FOLDS, random)
-    found = panel_with_scores(
-        matrix, labels, dataset.covariates, brief.among(present), split.blocks
+    taken = take_panel_inputs(inputs, options)
+    units = take_samples(adata, sample_key, np.isin(inputs.dataset.labels, taken.labels))
+    split = folds(
+        taken.dataset.matrix.draw_order(),
+        inputs.strata()[taken.cells],
+        None if units is None else units[taken.cells],
+        _FOLDS,
+        np.random.default_rng(rng),
     )
-    if found.confounded.all():
-        raise ValueError("The groups are confounded: the covariates explain them fully.")
-    if len(found.genes) < n_genes:
-        raise ValueError(
-            f"n_genes is {n_genes:,}, but only {len(found.genes):,} genes are usable: the others "
-            "are constant, masked or excluded."
-        )
-    tables = _results.tabulate_panel(inputs, found, present, len(brief.include))
+    tables = _results.tabulate_panel(inputs, taken, find_panel(taken.dataset, taken.brief, split))
+    _warn(tables, options)
 
-    names = inputs.expression.var.index
-    params = {
-        "method": "panel",
-        "n_genes": int(n_genes),
-        "include": list(names[brief.include]),
-    }
-    params["exclude"] = list(names[dataset.allowed & ~brief.allowed])
+    params = {"method": "panel", "sample_key": column_name(sample_key, "obs"), **taken.params}
     adata = copied(adata) if copy else adata
     _results.write(adata, key_added, inputs, params, tables)
     return adata if copy else None
+
+
+def _warn(tables: dict[str, Table], options: PanelOptions) -> None:
+    summary = tables["summary"]
+    scored = ~np.isnan(tables["evaluation_summary"]["f1"])
+    if len(lost := summary["group"][scored & ~summary["found"]]):
+        _checks.logger.warning(
+            "The panel does not find %s in held-out cells. See get.summary_df and pl.confusion.",
+            _checks.listing(lost),
+        )
+    if len(short := summary["group"][scored & (summary["n_markers"] < options.min_per_group)]):
+        _checks.logger.warning(
+            "Fewer than min_per_group=%d of the usable genes are markers of %s.",
+            options.min_per_group,
+            _checks.listing(short),
+        )

@@ -21,7 +21,7 @@ _MOST_PARTS = 8
 class Scale(NamedTuple):
     """Of the values that a model was trained on."""
 
-    kind: str  # "log", "linear", or "signed" if some are negative
+    kind: str  # "log", "linear", "signed" if some are negative, or "counts" for `log_counts`
     total: float  # that every cell had, before any logarithm; 0 if they had none in common
 
 
@@ -118,7 +118,8 @@ class Query:
             ceilings[self.places[self.places >= 0]] = reference.ceilings[self.places >= 0]
             populations = labeller.landmarks.population
             populations = np.where(populations < count, populations, -1)
-            markers = find_markers(sample, populations, count, ceilings, self.scale.kind)
+            scale = "log" if self.scale.kind == "counts" else self.scale.kind
+            markers = find_markers(sample, populations, count, ceilings, scale)
         return Annotation(calls, markers, self._present, labeller.shift)
 
     def _extra_genes(self, sample: Matrix, used: Ints) -> Ints:

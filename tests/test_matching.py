@@ -66,6 +66,24 @@ def test_gene_map(gene_map):
     assert find_in_query(SYMBOLS, var, gene_map=gene_map).tolist() == [3, 2, -1, 0]
 
 
+def test_a_gene_map_with_more_columns():
+    """As BioMart exports it, with a row per transcript."""
+    gene_map = pd.DataFrame(
+        {
+            "transcript": ["t1", "t2", "t3", "t4"],
+            "human": ["LYZ", "LYZ", "MS4A1", None],
+            "empty": None,
+            "mouse": ["Lyz2", "Lyz2", "CD20", "x"],
+            "confidence": [1, 1, 0, 0],
+        }
+    )
+    var = table(["Cd3d", "CD20", "x", "Lyz2"])
+    places = find_in_query(["LYZ", "MS4A1", "CD3D", "NKG7"], var, gene_map=gene_map)
+    assert places.tolist() == [0, 2, 3, -1]
+    with pytest.raises(ValueError, match="gene_map needs rows that pair"):
+        find_in_query(SYMBOLS, var, gene_map=gene_map[["mouse"]])
+
+
 def test_two_orthologues_are_ambiguous():
     gene_map = {"Lyz1": "LYZ", "Lyz2": "LYZ", "t3": "CD3D"}
     places = find_in_query(SYMBOLS, table(list(gene_map)), gene_map=gene_map)

@@ -98,6 +98,12 @@ def test_every_layout_gives_the_same_names(blood, tmp_path):
         pd.testing.assert_frame_equal(named(blood, known), expected)
 
 
+def test_a_name_that_is_typed_in_several_ways_is_one_list(blood):
+    typed = pd.DataFrame({"cell type": ["T cell", "t Cell", "T cell."], "gene": MARKERS["T"][:3]})
+    expected = named(blood, {"T cell": MARKERS["T"][:3]})
+    pd.testing.assert_frame_equal(named(blood, typed), expected)
+
+
 def test_tissues_keep_their_lists_apart(blood):
     genes = [MARKERS["B"], MARKERS["Mono"], MARKERS["T"]]
     known = pd.DataFrame({"organ": ["Blood", "Gut", "Gut"], "label": list("aab"), "genes": genes})

@@ -45,7 +45,10 @@ def take_known_markers(known: Any, tissue: Any = None) -> pd.DataFrame:
         )
     table = pd.DataFrame(entries, columns=["tissue", "name", "gene", "sign"])
     if not (table["sign"] > 0).any():
-        raise ValueError("known holds no positive marker.")
+        raise ValueError("The known markers hold no positive marker.")
+    # "NK", "nk" and "NK." are one list, under the spelling that comes first.
+    plain = table["name"].str.normalize("NFKC").str.casefold().str.rstrip(".")
+    table["name"] = table["name"].groupby(plain).transform("first")
     if tissue is None:
         return table
     tissues = [name for name in table["tissue"].unique() if name]

@@ -134,11 +134,13 @@ def _telling_pairs(ours: list[_Naming], theirs: list[_Naming]) -> list[tuple[_Na
 
 
 def _mapped(ours: list[_Naming], theirs: list[_Naming], gene_map: Any) -> tuple[_Naming, _Naming]:
-    """The query's names after `gene_map`, which is read in the direction that matches more."""
+    """The query's names after `gene_map`, of which the two columns that match most are used."""
     table = _as_table(gene_map)
     candidates = []
-    for old, new in (table.columns, table.columns[::-1]):
-        unique = table.drop_duplicates(old, keep=False)
+    for old, new in product(_likely_columns(table, theirs), _likely_columns(table, ours)):
+        if old == new:
+            continue
+        unique = table[[old, new]].dropna().drop_duplicates().drop_duplicates(old, keep=False)
         lookup = dict(zip(unique[old], unique[new], strict=True))
         for wanted, offered in product(ours, theirs):
             names = [lookup.get(_without_version(name), "") for name in offered.names]
@@ -149,6 +151,12 @@ def _mapped(ours: list[_Naming], theirs: list[_Naming], gene_map: Any) -> tuple[
     return best
 
 
+def _likely_columns(table: pd.DataFrame, namings: list[_Naming]) -> pd.Index:
+    """The two with most of these names. Not one, since two species share many symbols."""
+    names = {_without_version(name).upper() for naming in namings for name in naming.names}
+    return table.apply(lambda column: len(names & set(column.str.upper()))).nlargest(2).index
+
+
 def _as_table(gene_map: Any) -> pd.DataFrame:
     if isinstance(gene_map, str | os.PathLike):
         gene_map = read_table(Path(gene_map))
@@ -156,13 +164,15 @@ def _as_table(gene_map: Any) -> pd.DataFrame:
         gene_map = pd.Series(dict(gene_map), dtype=object)
     if isinstance(gene_map, pd.Series):
         gene_map = pd.DataFrame({"old": gene_map.index, "new": gene_map.to_numpy()}).explode("new")
-    if not isinstance(gene_map, pd.DataFrame) or gene_map.shape[1] != 2:
-        raise TypeError(
-            "gene_map must be a dict, a Series or a table of two columns, which pair the "
-            "query's names of genes with the model's."
+    if not isinstance(gene_map, pd.DataFrame):
+        raise TypeError("gene_map must be a dict, a Series, a table or its path.")
+    if gene_map.shape[1] < 2 or gene_map.empty:
+        raise ValueError(
+            "gene_map needs rows that pair the query's names of genes, in one column, with the "
+            "model's in another."
         )
-    table = gene_map.set_axis(["old", "new"], axis=1).dropna().astype(str)
-    return table.map(_without_version).drop_duplicates()
+    table = gene_map.set_axis(range(gene_map.shape[1]), axis=1).astype("str")
+    return table.map(_without_version, na_action="ignore").astype("str")
 
 
 def _pair_up(wanted: list[str], offered: list[str]) -> Ints:

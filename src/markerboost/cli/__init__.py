@@ -178,7 +178,7 @@ def panel(**values: Any) -> None:
 @click.option(
     "--gene-map",
     type=shared.FILE,
-    help="A table of two columns that pairs the data's genes with the model's, as for orthologues.",
+    help="A table that pairs the data's genes with the model's, as for orthologues.",
 )
 @click.option(
     "--strictness",

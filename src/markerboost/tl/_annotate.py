@@ -73,7 +73,7 @@ def annotate(
         A column of `var` to match by. By default `var_names` and all columns of names are tried.
     gene_map
         Aliases or orthologues: pairs of a name in the query and one in the model, either way round.
-        A dict, a Series, or a table of two columns or its path.
+        A dict, a Series, or a table or its path. Of its columns, the two that match most are used.
     majority_by
         A column of `obs` with clusters. Each cell then gets its cluster's commonest label, which
         may be none, and as its confidence the share of the cluster that has that label.

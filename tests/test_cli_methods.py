@@ -72,6 +72,31 @@ def test_markers_that_hold_across_donors_and_conditions(treated):
     assert_explained("markers.xlsx")
 
 
+def test_a_panel_within_limits(counts):
+    counts.write_h5ad("data.h5ad")
+    Path("prefer.txt").write_text("\n".join(counts.var_names[::2]))
+    command = "panel data.h5ad --groupby cell_type --out out --overwrite --no-figures"
+    limits = "--max-share 0.04 --min-per-group 1 --min-fraction 0.2 --sample-key donor"
+    run(f"{command} --n-genes 8 {limits} --prefer prefer.txt")
+    keywords = {"max_share": 0.04, "min_per_group": 1, "min_fraction": 0.2, "sample_key": "donor"}
+    mb.tl.panel(counts, "cell_type", n_genes=8, prefer=counts.var_names[::2], **keywords)
+    expected = mb.get.panel_df(counts)
+    assert table("panel")["names"].tolist() == expected["names"].tolist()
+    assert_allclose(table("panel")["macro_f1"], expected["macro_f1"], 1e-6)
+    assert "limited to 4% of any group" in page()
+    assert "cross-validation over donors" in page()
+
+    Path("given.txt").write_text("gene_1\nabsent\ngene_2")
+    given = "--include given.txt --skip-unknown-genes"
+    run(f"{command} {given}")
+    assert table("panel")["names"].tolist() == ["gene_1", "gene_2"]
+    assert "A given panel of 2 genes was assessed" in page()
+    run(f"{command} {given} --n-genes 5")
+    assert len(table("panel")) == 4
+    assert "pass --n-genes 5." in refused(f"{command} {given} --n-genes 2")
+    assert "Give --n-genes" in refused(command)
+
+
 def test_labels_through_a_gene_map(counts):
     mb.tl.allboost(counts, "cell_type")
     model = mb.get.model(counts)

@@ -128,11 +128,13 @@ def _tree(source: Source) -> Values:
 
 def _panel(source: Source) -> Values:
     genes = source.genes(get.panel_df)
-    scores = get.panel_scores_df(source.adata, key=source.key)
-    final = scores[scores["n_genes"] == scores["n_genes"].max()]
+    summary = get.summary_df(source.adata, key=source.key)
     return {
-        "genes": genes.filter(["names", "groups", "included", "accuracy", "macro_f1"]),
-        "scores": final[["group", "f1"]],
+        "genes": genes,
+        "summary": summary.filter(
+            ["group", "n_cells", "n_markers", "recall", "precision", "confused_with", "reason"]
+        ),
+        "lost": summary["group"][~summary["found"]].tolist() if "found" in summary else [],
         "curve": source.plot("panel"),
         "figure": source.plot("dotplot", standard_scale="var"),
     }

@@ -146,11 +146,29 @@ def find(**values: Any) -> None:
 @click.option(
     "--n-genes",
     type=int,
-    required=True,
     metavar="N",
-    help="The size of the panel, included genes counted.",
+    help="The size of the panel, included genes counted. Without it, --include is only scored.",
 )
 @shared.files
+@click.option(
+    "--max-share",
+    type=float,
+    metavar="X",
+    help="The most of any group's counts that the panel may hold, such as 0.05.",
+)
+@click.option(
+    "--min-per-group", type=int, metavar="N", help="The fewest positive markers for each group."
+)
+@click.option(
+    "--min-fraction",
+    type=float,
+    metavar="X",
+    help="The share of some group's cells in which a gene must be detected (0.1).",
+)
+@click.option("--prefer", type=shared.FILE, help="Genes to choose where they cost little.")
+@click.option(
+    "--sample-key", metavar="KEY", help="The column of obs with the donors, to score on whole ones."
+)
 @shared.comparison
 @shared.include
 @shared.candidates
@@ -159,12 +177,12 @@ def find(**values: Any) -> None:
 def panel(**values: Any) -> None:
     """Choose N genes that together tell all groups apart.
 
-    The results are report.html, tables (as CSV, and together in panel.xlsx), a figure,
+    The results are report.html, tables (as CSV, and together in panel.xlsx), figures,
     and panel_model.json for `annotate`.
     """
     from . import _run
 
-    _run.panel(shared.FitOptions(**values))
+    _run.panel(shared.PanelOptions(**values))
 
 
 @main.command(epilog=_DATA)

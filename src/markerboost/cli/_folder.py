@@ -35,7 +35,11 @@ FILES = {
         "dotplot coefficients paths stability confusion",
         "markers.xlsx model.json",
     ),
-    "panel": _names("panel panel_groups panel_scores", "panel", "panel.xlsx panel_model.json"),
+    "panel": _names(
+        "panel panel_summary panel_groups panel_scores panel_confusion",
+        "panel panel_dotplot panel_confusion",
+        "panel.xlsx panel_model.json",
+    ),
     "annotate": _names("labels label_counts populations probabilities", "labels", "labels.xlsx"),
 }
 

@@ -39,6 +39,10 @@ class GeneLists:
     def names(self, path: Path | None) -> list[str]:
         return self._var.index[self._positions(path)].tolist()
 
+    def unknown(self, path: Path | None) -> list[str]:
+        genes = [] if path is None else gene_list(path)
+        return [gene for gene in genes if gene not in self._var.index and gene not in self._symbols]
+
     def _positions(self, path: Path | None) -> Ints:
         if path is None:
             return np.empty(0, int)

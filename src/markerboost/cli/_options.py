@@ -100,6 +100,18 @@ class TreeOptions(FitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PanelOptions(FitOptions):
+    prefer: Path | None
+    max_share: float | None
+    min_per_group: int | None
+    min_fraction: float | None
+
+    def __post_init__(self) -> None:
+        if self.n_genes is None and self.include is None:
+            raise click.UsageError("Give --n-genes, or a list to score with --include.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class FindOptions(FitOptions):
     conserved_across: str | None
     explain: tuple[str, ...]

@@ -19,7 +19,7 @@ from .._results.model import load_model
 from ._deliver import Results, deliver
 from ._folder import Folder
 from ._gene_lists import GeneLists
-from ._options import AnnotateOptions, FindOptions, FitOptions, Options, TreeOptions
+from ._options import AnnotateOptions, FindOptions, FitOptions, Options, PanelOptions, TreeOptions
 from ._read import opened
 
 
@@ -106,18 +106,28 @@ def find(options: FindOptions) -> None:
         deliver(adata, results, folder)
 
 
-def panel(options: FitOptions) -> None:
+def panel(options: PanelOptions) -> None:
     folder = Folder("panel", options)
     key = "markerboost_panel"
     symbols = options.gene_symbols
     with opened(options, options.covariates) as adata:
         keywords, lists = _fit_keywords(adata, options)
-        tl.panel(adata, include=lists.include, **keywords)
+        keywords |= _given(
+            max_share=options.max_share,
+            min_per_group=options.min_per_group,
+            min_fraction=options.min_fraction,
+        )
+        # An included gene that the data lack is on the assay all the same, and takes a place.
+        include = [*lists.include, *lists.unknown(options.include)]
+        prefer = lists.names(options.prefer)
+        tl.panel(adata, include=include, prefer=prefer, skip_missing=True, **keywords)
         genes = get.panel_df(adata, gene_symbols=symbols)
         tables = {
             "panel": genes,
+            "panel_summary": get.summary_df(adata, key=key),
             "panel_groups": get.markers_df(adata, key=key, gene_symbols=symbols),
             "panel_scores": get.panel_scores_df(adata),
+            "panel_confusion": get.confusion_df(adata, key=key).reset_index(allow_duplicates=True),
         }
         accuracy, f1 = genes[["accuracy", "macro_f1"]].iloc[-1]
         names = " ".join(Source(adata, key, symbols).genes(get.panel_df)["names"])
@@ -125,7 +135,7 @@ def panel(options: FitOptions) -> None:
             key=key,
             tables=tables,
             workbook="panel.xlsx",
-            plots={"panel": "panel"},
+            plots={"panel": "panel", "panel_dotplot": "dotplot", "panel_confusion": "confusion"},
             model="panel_model.json",
             text=f"{names}\nHeld-out accuracy {accuracy:.3f}, macro F1 {f1:.3f}",
         )

@@ -27,6 +27,7 @@ CALLS = {
     "tl.evaluate": lambda adata: partial(mb.tl.evaluate, fitted(adata)),
     "tl.tree": lambda adata: partial(mb.tl.tree, adata, LABELS),
     "tl.panel": lambda adata: partial(mb.tl.panel, adata, LABELS, n_genes=50),
+    "tl.autoencoder": lambda adata: partial(mb.tl.autoencoder, adata),
     "get.model": lambda adata: partial(mb.get.model, fitted(adata)),
     "tl.annotate": lambda adata: partial(mb.tl.annotate, adata, mb.get.model(fitted(adata))),
 }

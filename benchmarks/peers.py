@@ -34,8 +34,8 @@ def structboost_arrays(adata):
     return x, (targets - targets.mean(axis=0)) / targets.std(axis=0)
 
 
-def in_own_environment(peer, adata, columns, known=None):
-    """The answer of a peer in `tree_peers.py`, or `None` unless `PEER_PYTHON` names its Python."""
+def in_own_environment(peer, adata, columns, known=None, script="tree_peers.py"):
+    """The answer of a peer in the `script`, or `None` unless `PEER_PYTHON` names its Python."""
     if not (python := os.environ.get(f"{peer.upper()}_PYTHON")):
         return None
     with TemporaryDirectory() as name:
@@ -45,7 +45,7 @@ def in_own_environment(peer, adata, columns, known=None):
         (folder / "labels.json").write_text(json.dumps(adata.obs[columns].to_dict("list")))
         if known is not None:
             known.to_csv(folder / "known.csv")
-        script = Path(__file__).with_name("tree_peers.py")
+        script = Path(__file__).with_name(script)
         # Isolated, or this folder's modules would hide those of the peers.
         subprocess.run([python, "-I", script, peer, folder], check=True, stdout=subprocess.DEVNULL)
         return json.loads((folder / "answer.json").read_text())

@@ -15,7 +15,14 @@ from ..table import duration, row, speed
 from ..timing import once
 
 REPEATS = 10
-MOST_GB = {"tl.allboost": 2, "tl.gblinear": 4, "tl.stability": 4, "tl.panel": 4, "tl.annotate": 4}
+MOST_GB = {
+    "tl.allboost": 2,
+    "tl.gblinear": 4,
+    "tl.stability": 4,
+    "tl.panel": 4,
+    "tl.annotate": 4,
+    "tl.autoencoder": 4,
+}
 
 
 def write_files(inputs, sample, path):

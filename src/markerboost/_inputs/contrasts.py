@@ -14,6 +14,8 @@ from .._types import Array, Floats
 from .accessors import column_name, target_name
 from .cells import Labels, find_names, take_groups, take_values
 
+MAX_DIMENSIONS = 100
+
 
 class Contrasts(NamedTuple):
     """Masks run over the `labels`, each of which has cells."""
@@ -97,6 +99,19 @@ class Continuous:
         # Sums of values that lie far from zero would lose digits.
         values -= values[finite.argmax(axis=0), np.arange(len(names))]
         return Contrasts(None, possible, reported, params, values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dimensions:
+    """Continuous targets that are yet to be found."""
+
+    n_dims: int
+
+    def contrasts(self, adata: AnnData) -> Contrasts:
+        n_dims = _checks.whole_number("n_dims", self.n_dims, least=1, most=MAX_DIMENSIONS)
+        names = [f"dim_{k}" for k in range(n_dims)]
+        possible = [Contrast.continuous(name, column) for column, name in enumerate(names)]
+        return Contrasts(None, possible, names, {"n_dims": n_dims}, np.zeros((adata.n_obs, n_dims)))
 
 
 def checksum(*arrays: Array) -> int:

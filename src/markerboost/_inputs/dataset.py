@@ -145,8 +145,7 @@ def take_inputs(
         "normalize": expression.normalized,
         "normalize_auto": options.normalize == "auto",
         "scale": expression.scale,
-        "mask_var": None if options.mask_var is None else allowed,
-        "mask_names": None if options.mask_var is None else _minority(var.index, allowed),
+        **mask_params(var.index, None if options.mask_var is None else allowed),
         "covariates": covariates.names,
         "linear_covariates": list(covariates.numeric),
         "sample_key": options.sample_key,
@@ -178,9 +177,10 @@ def _take_expression(adata: AnnData, options: DataOptions, replay: Replay | None
     return expression._replace(matrix=matrix, var=expression.var.iloc[replay.order])
 
 
-def _minority(names: pd.Index, allowed: Bools) -> Array:
-    """The genes that a mask bars, or allows if those are fewer: it then survives a reordering."""
-    return names[allowed != mostly(allowed)].to_numpy(object)
+def mask_params(names: pd.Index, allowed: Bools | None) -> dict[str, Any]:
+    """With the genes that it bars, or allows if those are fewer, a mask survives a reordering."""
+    listed = None if allowed is None else names[allowed != mostly(allowed)].to_numpy(object)
+    return {"mask_var": allowed, "mask_names": listed}
 
 
 def mostly(mask: Bools) -> bool:

@@ -8,7 +8,6 @@ from anndata import AnnData
 
 from .._matrix import Matrix
 from .._methods.annotation.query import Scale, renormalised
-from .._methods.annotation.reference import Reference
 from .._types import Floats, Ints
 from .assay import log_counts
 from .expression import TARGET_SUM, Expression, take_expression
@@ -25,25 +24,30 @@ _WORDS = {
 }
 
 
+def fitted_scale(expression: Expression) -> Scale:
+    """Of the values as they are."""
+    if expression.normalized:
+        return Scale("log", TARGET_SUM)
+    if expression.scale == "signed":
+        return Scale("signed", 0.0)
+    low, median, high = np.quantile(_totals(expression.matrix), [0.1, 0.5, 0.9])
+    return Scale(expression.scale, float(median) if high < _EVEN * low else 0.0)
+
+
 def training_scale(expression: Expression, is_panel: bool = False) -> tuple[Scale, Matrix]:
     """Logarithms of counts are normalised anew, over the genes that there are.
 
     Then their base, their total, and genes that were dropped since play no part. A panel's model
     takes the counts themselves, since its assay has no total to normalise by.
     """
-    matrix = expression.matrix
     if is_panel and expression.scale == "log":
-        return Scale("counts", 0.0), log_counts(matrix)
-    if expression.normalized:
-        return Scale("log", TARGET_SUM), matrix
-    if expression.scale == "signed":
-        return Scale("signed", 0.0), matrix
-    low, median, high = np.quantile(_totals(matrix), [0.1, 0.5, 0.9])
-    total = float(median) if high < _EVEN * low else 0.0
-    if expression.scale == "log" and (total or _are_logs_of_counts(matrix)):
+        return Scale("counts", 0.0), log_counts(expression.matrix)
+    scale, matrix = fitted_scale(expression), expression.matrix
+    is_stored_log = scale.kind == "log" and not expression.normalized
+    if is_stored_log and (scale.total or _are_logs_of_counts(matrix)):
         every_gene = np.arange(matrix.shape[1])
         return Scale("log", TARGET_SUM), renormalised(matrix, every_gene, TARGET_SUM)
-    return Scale(expression.scale, total), matrix
+    return scale, matrix
 
 
 def take_query(
@@ -82,9 +86,9 @@ def take_query(
     return expression
 
 
-def check_totals(matrix: Matrix, scale: Scale, reference: Reference, places: Ints) -> None:
+def check_totals(matrix: Matrix, scale: Scale, shares: Floats, places: Ints) -> None:
     """For a model of linear values, whose queries are used as they are."""
-    share = reference.shares[places >= 0].sum()
+    share = shares[places >= 0].sum()
     if scale.kind != "linear" or not scale.total or share < _ENOUGH:
         return
     wanted = scale.total * share

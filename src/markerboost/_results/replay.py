@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._inputs.cells import obs_column, take_labels
-from .._inputs.contrasts import Continuous, Groups, Question
+from .._inputs.contrasts import Continuous, Dimensions, Groups, Question
 from .._inputs.covariates import has_many_values
 from .._inputs.dataset import DataOptions, Inputs, Replay, mostly, take_inputs
 from .._inputs.expression import gene_table
@@ -18,12 +18,17 @@ from .._solvers.linear.solver import Linear
 from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._types import Bools, Ints
+from . import latent
 from .positions import current_positions
 from .store import Result
 from .trees import Tree
 from .unchanged import check_data
 
-_SOLVERS: dict[str, type[Solver]] = {Boosting.name: Boosting, Linear.name: Linear}
+_SOLVERS: dict[str, type[Solver]] = {
+    Boosting.name: Boosting,
+    Linear.name: Linear,
+    latent.METHOD: Boosting,
+}
 
 
 class StoredFit(NamedTuple):
@@ -43,6 +48,8 @@ def stored_fit(
         )
     solver = _load(_SOLVERS[result.params["method"]], result.params)
     inputs = stored_inputs(adata, result, n_jobs, fit_all=fit_all or solver.couples_targets)
+    if result.params["method"] == latent.METHOD:
+        inputs = latent.with_scores(inputs, latent.StoredEncoder.of(result).encoder)
     stops = result.stops()
     fitted = [contrast._replace(stop=stops.get(contrast.name)) for contrast in inputs.fitted]
     # A result that does not name its rules was made under the first.
@@ -90,7 +97,7 @@ def _load[T](options: type[T], params: Mapping[str, Any]) -> T:
 def _question(adata: AnnData, result: Result) -> Question:
     params = result.params
     if "groupby" not in params:
-        return _load(Continuous, params)
+        return _load(Dimensions if "n_dims" in params else Continuous, params)
     if "nodes" in result.stored:
         return Tree(result.table("nodes")).sides(params["groupby"])
 

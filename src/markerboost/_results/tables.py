@@ -17,6 +17,7 @@ COLUMNS = {
     "summary": [
         "group", "n_cells", "n_genes", "reason", "n_candidates", "n_reference", "n_left_out",
         "alpha", "found", "n_markers", "share",
+        "variance_share", "heldout_r2", "heldout_r2_pca",
     ],
     "markers": [
         "group", "names", "position", "coefficient", "importance", "step", "logfoldchanges",
@@ -34,7 +35,9 @@ COLUMNS = {
         "group", "names", "position", "frequency", "stable", "coefficient_mean", "coefficient_sd",
         "sign_agreement", "n_samples_higher", "n_samples",
     ],
-    "stability_summary": ["group", "n_stable", "expected_false_positives", "stability_note"],
+    "stability_summary": [
+        "group", "dimension_frequency", "n_stable", "expected_false_positives", "stability_note",
+    ],
     "evaluation_summary": ["group", "precision", "recall", "f1", "auroc"],
     "panel": [
         "names", "position", "group", "mean", "parts", "parts_from", "pct_nz_group", "share",

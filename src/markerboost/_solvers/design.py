@@ -4,7 +4,6 @@ With `Q` an orthonormal basis of the constant and the covariates, and `L = Q'X` 
 the adjusted inner product of two genes is `x_a'x_b - L_a'L_b`. Sparse data stay sparse.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -93,14 +92,6 @@ class Design:
         if (offsets := find_offsets(sums.stats)) is not None:
             [sums] = take_sums([dataset], labels, offsets)
         return cls(dataset, sums, offsets)
-
-    def with_targets(self, values: Floats) -> Self:
-        """With other continuous targets, cells × targets, for the price of one pass."""
-        numeric = self._sums.products[: self.covariates.numeric.shape[1]]
-        sums = self._sums._replace(products=np.vstack([numeric, self.matrix.xt_dot(values)]))
-        # The new targets have no products with the unlogged values.
-        dataset = replace(self.dataset, values=values, scale="linear")
-        return type(self)(dataset, sums, self._offsets)
 
     @cached_property
     def labels(self) -> Ints:

@@ -107,6 +107,12 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
         The cells that the group was compared with, and those that had no label.
     `alpha`
         The L1 penalty at which the group's path ended; NaN for a fit without one.
+    `variance_share`, `heldout_r2`, `heldout_r2_pca`
+        For `tl.autoencoder`: the share of the standardised genes' variance that the dimension
+        reconstructs; that which the dimensions up to it reconstruct in held-out cells; and the same
+        for as many principal components.
+    `dimension_frequency`
+        After `tl.stability` of those: the share of half-samples that found the dimension again.
     `n_stable`, `expected_false_positives`, `stability_note`
         After `tl.stability`: the stable genes, a bound on how many of them are false on average,
         and why nothing is stable or why the bound is NaN.

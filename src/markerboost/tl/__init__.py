@@ -2,6 +2,7 @@
 
 from ._allboost import allboost, programs
 from ._annotate import annotate
+from ._autoencoder import autoencoder, encode
 from ._evaluate import evaluate
 from ._export import to_rank_genes_groups
 from ._gblinear import gblinear
@@ -13,6 +14,8 @@ from ._tree import tree
 __all__ = [
     "allboost",
     "annotate",
+    "autoencoder",
+    "encode",
     "evaluate",
     "gblinear",
     "name_groups",

@@ -98,7 +98,7 @@ def annotate(
     expression = take_query(query, model.scale, layer, use_raw, normalize, n_jobs)
     places = _find_genes(model, expression.var, gene_symbols, gene_map)
     if normalize == "auto":
-        check_totals(expression.matrix, model.scale, model.reference, places)
+        check_totals(expression.matrix, model.scale, model.reference.shares, places)
 
     cells = Query(
         reference=model.reference,

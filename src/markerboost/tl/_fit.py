@@ -1,5 +1,7 @@
 """The route of every fit: take the inputs, find the signatures, store them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -53,19 +55,26 @@ def fit(
                 f"n_genes is {solver.n_genes}, but {contrast.name!r} has "
                 f"{len(contrast.mandatory)} mandatory genes."
             )
-    try:
+    with naming_collinear(inputs):
         stops = tune(inputs.dataset, inputs.fitted, filters, solver, inputs.strata(), random)
         contrasts = with_stops(inputs.fitted, stops)
         signatures = find_signatures(inputs.dataset, contrasts, filters, solver)
+    for name, stop in stops.items():
+        if stop.note and signatures[name].n_candidates:
+            signatures[name] = signatures[name]._replace(reason=stop.note)
+    return signatures, stops
+
+
+@contextmanager
+def naming_collinear(inputs: Inputs) -> Iterator[None]:
+    """Solvers know genes only by position."""
+    try:
+        yield
     except CollinearError as error:
         names = _checks.listing(inputs.gene_names[error.genes])
         raise ValueError(
             f"The mandatory genes {names} are collinear, or nearly so. Drop one of them."
         ) from None
-    for name, stop in stops.items():
-        if stop.note and signatures[name].n_candidates:
-            signatures[name] = signatures[name]._replace(reason=stop.note)
-    return signatures, stops
 
 
 def copied(adata: AnnData) -> AnnData:

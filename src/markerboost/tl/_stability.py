@@ -9,7 +9,10 @@ from .. import _checks, _results
 from .._inputs.accessors import column_name
 from .._inputs.cells import take_samples
 from .._matrix.threads import serial_blas
+from .._methods.autoencoder.stability import find_latent_stability
 from .._methods.stability import Subsampling, find_stability, units_higher
+from .._results import latent
+from .._solvers.boosting import Boosting
 from ._fit import copied
 
 
@@ -29,6 +32,9 @@ def stability(
 
     Each half chooses its candidates and its genes anew, with the settings of the stored fit. Read
     the result with `get.stability_df`; `get.markers_df` and `get.summary_df` gain columns too.
+
+    For `tl.autoencoder`, each half also finds its dimensions anew, and they are matched to those of
+    the fit by the correlation of their scores.
 
     Clusters that were cut from these same data get stable markers even if the data are pure noise.
 
@@ -55,18 +61,26 @@ def stability(
     inputs, filters, solver = _results.stored_fit(adata, result, n_jobs)
     sample_key = inputs.params["sample_key"] if sample_key is None else sample_key
     units = take_samples(adata, sample_key, inputs.dataset.labels >= 0)
-    found = find_stability(
-        inputs.dataset,
-        inputs.fitted,
-        filters,
-        solver,
-        options,
-        strata=inputs.strata(),
-        units=units,
-        random=np.random.default_rng(rng),
-        gene_names=inputs.gene_names,
-    )
+    random = np.random.default_rng(rng)
     markers = result.table("markers")
+    frequencies = None
+    if isinstance(solver, Boosting) and result.params["method"] == latent.METHOD:
+        encoder = latent.StoredEncoder.of(result).encoder
+        found, frequencies = find_latent_stability(
+            inputs.dataset, inputs.fitted, encoder, solver, options, units=units, random=random
+        )
+    else:
+        found = find_stability(
+            inputs.dataset,
+            inputs.fitted,
+            filters,
+            solver,
+            options,
+            strata=inputs.strata(),
+            units=units,
+            random=random,
+            gene_names=inputs.gene_names,
+        )
     for group, rows in markers.groupby("group").indices.items():
         found[group] = found[group].including(markers["position"].to_numpy()[rows])
     donors = {}
@@ -76,6 +90,8 @@ def stability(
 
     params = {"sample_key": column_name(sample_key, "obs"), **asdict(options)}
     tables = _results.tabulate_stability(inputs, found, donors, options.threshold)
+    if frequencies is not None:
+        tables["stability_summary"]["dimension_frequency"] = frequencies
     adata = copied(adata) if copy else adata
     _results.extend(adata, result, "stability", params, tables)
     return adata if copy else None

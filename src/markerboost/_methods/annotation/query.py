@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._matrix import Matrix
 from ..._matrix.sources.memory import in_memory
-from ..._types import Bools, Ints
+from ..._types import Bools, Floats, Ints
 from .gaps import find_gap
 from .labelling import Calls, label_alone, sample_rows, study
 from .populations import find_markers
@@ -41,6 +41,17 @@ def renormalised(matrix: Matrix, genes: Ints, total: float) -> Matrix:
     """`log1p` of each cell's amounts, scaled so that those of these genes add up to `total`."""
     totals = matrix.unlogged().take_genes(genes).row_summaries()[:, 0]
     return matrix.relogged(total / np.where(totals > 0, totals, total))
+
+
+def on_scale(matrix: Matrix, scale: Scale, shares: Floats, places: Ints) -> Matrix:
+    """Totals run over the genes that both sides have, so missing ones inflate no other.
+
+    Each gene of the training data has a share of their total, and a column of `matrix` or -1.
+    """
+    if scale.kind != "log" or not scale.total:
+        return matrix
+    shared = places >= 0
+    return renormalised(matrix, np.sort(places[shared]), scale.total * shares[shared].sum())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,12 +98,7 @@ class Query:
         return self.places[self.reference.genes] >= 0
 
     def _on_scale(self, matrix: Matrix) -> Matrix:
-        """Totals run over the genes that both sides have, so missing ones inflate no other."""
-        if self.scale.kind != "log" or not self.scale.total:
-            return matrix
-        shared = self.places >= 0
-        total = self.scale.total * self.reference.shares[shared].sum()
-        return renormalised(matrix, np.sort(self.places[shared]), total)
+        return on_scale(matrix, self.scale, self.reference.shares, self.places)
 
     def _label(self, sample: Matrix) -> Annotation:
         reference = self.reference

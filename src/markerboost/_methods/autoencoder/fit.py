@@ -1,0 +1,121 @@
+"""How many dimensions stand out from noise, how well they reconstruct, and their signatures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._solvers.boosting import Boosting
+from ..._solvers.dataset import Contrast, Dataset
+from ..._solvers.products import Combination, side_by_side
+from ..._solvers.screening import Filters
+from ..._types import Array, Bools, Floats, Ints
+from ..signatures import Signature, find_signatures
+from ..splits import folds
+from . import rounds
+from .cells import Cells
+from .encoder import Encoder
+
+_N_FOLDS = 5
+_LEAST_Z = 5.0
+_EMPTY = Signature(reason="no stronger than noise or sequencing depth in held-out cells")
+
+
+class Autoencoder(NamedTuple):
+    encoder: Encoder
+    variable: Ints  # the genes that were reconstructed
+    # These run over the dimensions, the strongest first.
+    signatures: list[Signature]
+    shares: Floats
+    r2: Floats  # in held-out cells, of the dimensions up to this one; NaN for an empty one
+    r2_pca: Floats
+
+
+def fit_autoencoder(
+    dataset: Dataset, contrasts: Sequence[Contrast], boosting: Boosting
+) -> Autoencoder:
+    """There is a contrast for each dimension, and all have the same mandatory genes."""
+    n_dims = len(contrasts)
+    cells = Cells.read(dataset, contrasts[0].mandatory)
+    trainer = rounds.Trainer.of(cells, contrasts[0], boosting)
+    sample = cells.design.dataset
+    random = np.random.default_rng(0)
+    blocks = folds(sample.matrix.draw_order(), sample.labels, None, _N_FOLDS, random).blocks
+    tests = cells.grams(blocks)
+    gram = tests.sum(axis=0)
+
+    starts = [cells.components(gram - test, blocks != k, n_dims) for k, test in enumerate(tests)]
+    real = np.flatnonzero(_stand_out(cells, blocks, [start.beyond_depth for start in starts]))
+    r2 = np.full((2, n_dims), np.nan)
+    signatures = []
+    if len(real):
+        r2[:, : len(real)] = 0
+        for test, start in zip(tests, starts, strict=True):
+            train = gram - test
+            weights, _ = trainer.train(train, start.beyond_depth[:, real])
+            weights = weights[:, np.argsort(-rounds.variance_shares(train, weights))]
+            for row, each in zip(r2, (weights, start.plain[:, : len(real)]), strict=True):
+                row[: len(real)] += rounds.reconstructed(train, test, each) / gram.trace()
+        start = cells.components(gram, blocks >= 0, n_dims)
+        _, targets = trainer.train(gram, start.beyond_depth[:, real])
+        signatures = _last_round(dataset, cells, targets, contrasts[: len(real)], boosting)
+
+    signatures, shares = _ordered(cells, gram, signatures + [_EMPTY] * (n_dims - len(real)))
+    return Autoencoder(_encoder(cells, gram, signatures), cells.genes, signatures, shares, *r2)
+
+
+def _stand_out(cells: Cells, blocks: Ints, starts: Sequence[Floats]) -> Bools:
+    """Whether the genes of each component also vary together in cells that did not shape it.
+
+    If genes are independent, a score's sum of squares is on average that of its terms, and the
+    difference has a variance of twice that sum squared, over the number of cells.
+    """
+    excess, variance = np.zeros((2, starts[0].shape[1]))
+    slopes = cells.depth.T @ cells.values
+    for fold, components in enumerate(starts):
+        rows = blocks == fold
+        held_out = cells.values[rows] - cells.depth[rows] @ slopes
+        expected = np.einsum("ij,ij->j", held_out, held_out) @ components**2
+        excess += ((held_out @ components.astype(np.float32)) ** 2).sum(axis=0) - expected
+        variance += 2 * expected**2 / rows.sum()
+    return excess > _LEAST_Z * np.sqrt(variance)
+
+
+def _last_round(
+    dataset: Dataset,
+    cells: Cells,
+    targets: Floats,
+    contrasts: Sequence[Contrast],
+    boosting: Boosting,
+) -> list[Signature]:
+    """An ordinary fit to continuous targets, on all cells."""
+    values = dataset.matrix.take_genes(cells.genes).dot(targets / cells.spreads[:, None])
+    allowed = np.isin(np.arange(len(dataset.allowed)), cells.genes)
+    dataset = replace(dataset, values=dataset.covariates.residual(values), allowed=allowed)
+    found = find_signatures(dataset, contrasts, Filters(), boosting)
+    return [found[contrast.name] for contrast in contrasts]
+
+
+def _ordered(
+    cells: Cells, gram: Array, signatures: list[Signature]
+) -> tuple[list[Signature], Floats]:
+    """By falling share of the variance, and signed so that the effects per SD sum above zero."""
+    weights = cells.standardised([Combination(s.genes, s.path[-1]) for s in signatures])
+    shares = rounds.variance_shares(gram, weights) * weights.any(axis=0)
+    signs = np.where(weights.sum(axis=0) < 0, -1.0, 1.0)
+    order = np.argsort(-shares, kind="stable")
+    signed = [s._replace(path=sign * s.path) for s, sign in zip(signatures, signs, strict=True)]
+    return [signed[k] for k in order], shares[order]
+
+
+def _encoder(cells: Cells, gram: Array, signatures: list[Signature]) -> Encoder:
+    genes, weights = side_by_side([Combination(s.genes, s.path[-1]) for s in signatures])
+    _, firsts = np.unique(np.concatenate([s.genes for s in signatures]), return_index=True)
+    means = np.concatenate([s.group.means for s in signatures])[firsts]
+    # A mandatory gene may not vary.
+    used = np.isin(genes, cells.genes)
+    places = cells.genes.searchsorted(genes[used])
+    spreads = cells.spreads[places]
+    covariance = gram[places][:, places] * np.outer(spreads, spreads) / len(cells.rows)
+    return Encoder(genes[used], weights[used], means[used], covariance)

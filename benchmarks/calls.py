@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import anndata as ad
+import numpy as np
 import psutil
 from numba.core import event
 
@@ -19,6 +20,13 @@ def fitted(adata):
     return adata
 
 
+def responses(adata):
+    adata.obs["treated"] = np.arange(adata.n_obs) % 2
+    return partial(
+        mb.tl.responses, adata, "treated", within=LABELS, reference=0, sample_key="donor"
+    )
+
+
 #: Each takes an AnnData, does what has to come first, and returns the call to time.
 CALLS = {
     "tl.allboost": lambda adata: partial(mb.tl.allboost, adata, LABELS),
@@ -26,6 +34,7 @@ CALLS = {
     "tl.stability": lambda adata: partial(mb.tl.stability, fitted(adata)),
     "tl.evaluate": lambda adata: partial(mb.tl.evaluate, fitted(adata)),
     "tl.tree": lambda adata: partial(mb.tl.tree, adata, LABELS),
+    "tl.responses": responses,
     "tl.panel": lambda adata: partial(mb.tl.panel, adata, LABELS, n_genes=50),
     "tl.autoencoder": lambda adata: partial(mb.tl.autoencoder, adata),
     "get.model": lambda adata: partial(mb.get.model, fitted(adata)),

@@ -14,6 +14,7 @@ from .._inputs.contrasts import checksum
 from .._inputs.dataset import Inputs
 from .._inputs.expression import as_text, check_anndata
 from .._inputs.genes import match_in
+from .._types import Floats
 from . import labelling
 from .branches import branch_renames
 from .tables import COLUMNS, Table
@@ -31,6 +32,7 @@ _WRITERS = {
     "panel_scores": "tl.panel",
     "alternatives": "tl.allboost or tl.gblinear",
     "nodes": "tl.tree",
+    "responses": "tl.responses",
     "group_names": "tl.name_groups",
 }
 
@@ -142,27 +144,33 @@ def write(
 ) -> None:
     """`params` are those of the method, and join those of the inputs."""
     check_writable(adata)
-    groups, markers = tables["summary"]["group"], tables["markers"]
-    # `.raw` may hold genes that `var` lacks.
-    rows = np.full(len(inputs.expression.var) + 1, -1)
-    places = match_in(as_text(adata.var_names), inputs.expression.var)
-    rows[places] = np.arange(adata.n_vars)
-    rows = rows[markers["position"]]
-    columns = np.repeat(np.arange(len(groups)), tables["summary"]["n_genes"])
-    coefficients = np.zeros((adata.n_vars, len(groups)))
-    coefficients[rows[rows >= 0], columns[rows >= 0]] = markers["coefficient"][rows >= 0]
-
     entry = {
         "format_version": FORMAT_VERSION,
         "params": {name: storable(value) for name, value in {**inputs.params, **params}.items()},
-        "groups": groups.copy(),
+        "groups": np.array(list(dict.fromkeys(tables["summary"]["group"])), object),
         "shape": np.array(inputs.expression.matrix.shape),
         **tables,
     }
     if inputs.labels is not None:
         entry["labelling"] = labelling.record(adata, inputs.labels)
-    adata.varm[key] = coefficients
+    if "markers" in tables:
+        adata.varm[key] = _coefficients(adata, inputs, tables)
+    else:
+        adata.varm.pop(key, None)
     adata.uns[key] = entry
+
+
+def _coefficients(adata: AnnData, inputs: Inputs, tables: dict[str, Table]) -> Floats:
+    sizes, markers = tables["summary"]["n_genes"], tables["markers"]
+    # `.raw` may hold genes that `var` lacks.
+    rows = np.full(len(inputs.expression.var) + 1, -1)
+    places = match_in(as_text(adata.var_names), inputs.expression.var)
+    rows[places] = np.arange(adata.n_vars)
+    rows = rows[markers["position"]]
+    columns = np.repeat(np.arange(len(sizes)), sizes)
+    coefficients = np.zeros((adata.n_vars, len(sizes)))
+    coefficients[rows[rows >= 0], columns[rows >= 0]] = markers["coefficient"][rows >= 0]
+    return coefficients
 
 
 def extend(
@@ -178,12 +186,14 @@ def extend(
     adata.uns[result.key] = {**result.stored, f"{name}_params": params, **tables}
 
 
-def read(adata: AnnData, key: str) -> Result:
+def read(adata: AnnData, key: str, *, responses: bool = False) -> Result:
+    """A result of `tl.responses` has no signatures, so only callers that expect one get it."""
     check_anndata(adata)
     if not _is_result(adata.uns.get(key)):
         known = [name for name, entry in adata.uns.items() if _is_result(entry)]
         error = _checks.unknown(key, known, "markerboost result")
-        raise error if known else type(error)(f"{error} Run mb.tl.allboost first.")
+        tool = "responses" if key == "markerboost_responses" else "allboost"
+        raise error if known else type(error)(f"{error} Run mb.tl.{tool} first.")
     entry = _loaded(adata.uns[key])
     if entry.get("format_version", 0) > FORMAT_VERSION:
         raise ValueError(
@@ -192,6 +202,11 @@ def read(adata: AnnData, key: str) -> Result:
         )
     if not _is_whole(entry) or adata.n_obs > entry["shape"][0]:
         raise _stale(key, "it was joined with other cells")
+    if "responses" in entry and not responses:
+        raise ValueError(
+            f"{key!r} is a result of tl.responses, not of a fit. Read it with get.responses_df, "
+            "get.summary_df or pl.responses."
+        )
     renames: dict[str, str] | None = {}
     if "labelling" in entry:
         groupby, summary = entry["params"]["groupby"], entry["summary"]
@@ -225,11 +240,15 @@ def _is_whole(entry: Mapping[str, Any]) -> bool:
     needed = {"summary": {"group", "n_cells"}, "markers": {"names", "coefficient", "mean"}}
     if "groupby" in entry.get("params", ()):
         needed["labelling"] = {"groups", "cells", "rows", "n_obs", "checksum"}
+    if "within" in entry.get("params", ()):
+        del needed["markers"]
+        needed["responses"] = {"names", "effect", "responds"}
+        needed["within_labelling"] = needed.get("labelling", set())
     has_columns = all(columns <= set(entry.get(name, ())) for name, columns in needed.items())
     if not has_columns or not {"format_version", "params", "groups", "shape"} <= set(entry):
         return False
     added = [params for name, params in entry.items() if name.endswith("_params")]
-    return {p["fit_checksum"] for p in added if "fit_checksum" in p} <= {_fit_checksum(entry)}
+    return all(p["fit_checksum"] == _fit_checksum(entry) for p in added if "fit_checksum" in p)
 
 
 def _fit_checksum(entry: Mapping[str, Any]) -> int:

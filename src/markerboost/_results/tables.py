@@ -15,9 +15,9 @@ Table = dict[str, Array]
 # Files do not keep the order of a dict. `position` is a gene's column in the fitted matrix.
 COLUMNS = {
     "summary": [
-        "group", "n_cells", "n_genes", "reason", "n_candidates", "n_reference", "n_left_out",
-        "alpha", "found", "n_markers", "share",
-        "variance_share", "heldout_r2", "heldout_r2_pca",
+        "within", "group", "rank", "separation", "auroc", "n_cells", "n_genes", "n_specific",
+        "reason", "n_candidates", "n_reference", "n_samples", "n_left_out", "alpha", "found",
+        "n_markers", "share", "variance_share", "heldout_r2", "heldout_r2_pca",
     ],
     "markers": [
         "group", "names", "position", "coefficient", "importance", "step", "logfoldchanges",
@@ -30,6 +30,10 @@ COLUMNS = {
     ],
     "levels": [
         "group", "position", "level", "logfoldchanges", "pct_nz_group", "pct_nz_reference",
+    ],
+    "responses": [
+        "within", "group", "names", "position", "shared", "effect", "standard_error",
+        "n_samples_agree", "n_samples", "responds",
     ],
     "stability": [
         "group", "names", "position", "frequency", "stable", "coefficient_mean", "coefficient_sd",

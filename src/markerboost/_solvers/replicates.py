@@ -14,6 +14,8 @@ from .sides import Sides, Tally
 
 #: On each side. With fewer, the spread between samples cannot be told.
 FEWEST_SAMPLES = 3
+NO_GENE = "no gene stands out between donors"
+UNTESTABLE = "too few donors to tell it from the covariates"
 _N_BACKGROUND = 300
 # With fewer background genes, as on a panel, most of them may well differ.
 _FEWEST_TO_CENTRE = 100
@@ -68,10 +70,10 @@ class Replicates:
         found = self.estimates(contrast, genes)
         if found is not None:
             passed = discoveries(found.p_values(signs), n_tests, level)
-            return passed, "no gene stands out between donors"
+            return passed, NO_GENE
         # A half-sample may have too few samples for a test. The resampling is then the test.
         is_subset = self._design.n_cells < self._samples.side_sizes(contrast).sum()
-        return np.full(len(genes), is_subset), "too few donors to tell it from the covariates"
+        return np.full(len(genes), is_subset), UNTESTABLE
 
     def estimates(self, contrast: Contrast, genes: Ints) -> Estimates | None:
         """Natural log fold changes, or standard deviations for values with a sign."""

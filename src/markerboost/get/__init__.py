@@ -4,6 +4,7 @@ from ._genes import genes_df
 from ._model import model
 from ._panel import panel_df, panel_scores_df
 from ._populations import populations_df
+from ._responses import responses_df
 from ._tables import (
     alternatives_df,
     confusion_df,
@@ -27,6 +28,7 @@ __all__ = [
     "panel_scores_df",
     "path_df",
     "populations_df",
+    "responses_df",
     "splits_df",
     "stability_df",
     "summary_df",

@@ -7,6 +7,7 @@ from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.accessors import column_name
+from .._results.responses import responses_table
 from ._names import named
 
 
@@ -123,8 +124,16 @@ def summary_df(adata: AnnData, *, key: str = "markerboost") -> pd.DataFrame:
     `found`, `n_markers`, `share`
         Of a panel: whether the group's F1 reaches 0.5, the panel's positive markers of it, and the
         share of its counts that the panel holds.
+    `within`, `n_specific`, `n_samples`
+        For `tl.responses`, which has a row per type and condition: the type, its genes that are
+        not shared, and the donors that have it in the condition.
+    `rank`, `separation`
+        There too: how many standard deviations apart the held-out cells of the two conditions
+        lie, and the type's rank by that. `auroc` is of the same cells. NaN with under 30 a side.
     """
-    result = _results.read(adata, key)
+    result = _results.read(adata, key, responses=True)
+    if "responses" in result.stored:
+        return responses_table(adata, result, "summary")
     table = result.table("summary")
     for name in ("stability_summary", "evaluation_summary"):
         if name in result.stored:

@@ -15,13 +15,12 @@ from .._results.trees import in_tree_order
 from ..get._names import named
 from . import _layout as layout
 from ._docs import shared_docs
-from ._dots import Dots, draw_dots
+from ._dots import MAX_GENES, Dots, draw_dots
 from ._groups import gene_column, group_colours, headings, result_colours
 from ._layout import MAX_PANELS, Heading
 
 _DEFAULT_GENES = 60
 _WHOLE_PANEL = 300
-_MAX_GENES = 1000
 
 
 @shared_docs
@@ -94,10 +93,10 @@ def dotplot(
         layout.check_count(len(levels.names), "levels")
         labels, owners = labels.crossed(levels), owners.repeat(len(levels.names))
     rows, owners = labels.used().names, owners[labels.sizes > 0].tolist()
-    if len(rows) > MAX_PANELS or len(genes) > _MAX_GENES:
+    if len(rows) > MAX_PANELS or len(genes) > MAX_GENES:
         raise layout.TooLargeError(
             f"There are {len(rows):,} rows and {len(genes):,} genes; the limits are {MAX_PANELS} "
-            f"and {_MAX_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
+            f"and {MAX_GENES:,}. Pass a coarser groupby, fewer groups or a lower n_genes."
         )
     if not rows:
         raise ValueError(f"adata.obs[{groupby!r}] has no labelled cell.")

@@ -10,10 +10,11 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from .._types import Floats
+from .._types import Bools, Floats
 from . import _layout as layout
 from ._layout import CLEAR, FONT, Heading, Margins
 
+MAX_GENES = 1000
 # In inches.
 _CELL = 0.2
 _LEGEND_WIDTH = 1.5
@@ -23,6 +24,15 @@ _LARGEST_DOT = 130
 _OUTLINE: dict[str, Any] = {"edgecolors": "black", "lw": 0.2}
 
 
+class Marks(NamedTuple):
+    """For dots that show changes in place of expression."""
+
+    outlined: Bools  # rows × genes
+    colour_title: str
+    size_title: str
+    room: float  # inches to leave between the plot and its legends
+
+
 class Dots(NamedTuple):
     means: Floats  # rows × genes
     fractions: Floats | None  # None for values with a sign
@@ -30,6 +40,7 @@ class Dots(NamedTuple):
     genes: Sequence[str]
     runs: Sequence[Heading]  # what consecutive genes have in common
     run_lengths: Sequence[int]
+    marks: Marks | None = None
 
 
 def draw_dots(
@@ -47,11 +58,11 @@ def draw_dots(
     else:
         x_labels, y_labels = genes, rows
         titles, upright, above = _titles(titles, _CELL * np.diff(edges))
-        beside = 0.0
+        beside = dots.marks.room if dots.marks else 0.0
     margins = Margins(
         left=layout.widest(y_labels) + 0.25,
         right=beside + _LEGEND_WIDTH,
-        below=max(layout.widest(x_labels) + 0.25, 0.35),
+        below=max(layout.widest(x_labels) + 0.25, 0.7 if dots.marks else 0.35),
         above=0.25 + above,
     )
     height = max(_CELL * (len(y_labels) + 0.6), _MIN_HEIGHT)
@@ -81,9 +92,12 @@ def draw_dots(
         main.vlines(edges[1:-1], 0, 1, transform=main.get_xaxis_transform(), **rule)
 
     title = f"{'Scaled mean' if standard_scale else 'Mean'} expression\nin group"
+    size_title = "Fraction of cells\nin group (%)"
+    if dots.marks:
+        title, size_title = dots.marks.colour_title, dots.marks.size_title
     axes = {"mainplot_ax": main, "color_legend_ax": _colour_legend(main, points, title, beside)}
     if dots.fractions is not None:
-        axes["size_legend_ax"] = _size_legend(main, beside)
+        axes["size_legend_ax"] = _size_legend(main, size_title, beside)
     return axes
 
 
@@ -108,16 +122,19 @@ def _scatter(ax: Axes, dots: Dots, scale: str | None, swap_axes: bool, cmap: Any
         spans = np.ptp(means, axis=along, keepdims=True)
         means = (means - means.min(axis=along, keepdims=True)) / np.where(spans > 0, spans, 1)
     limit = 1.0
-    if dots.fractions is None and scale is None:
+    if (dots.fractions is None or dots.marks) and scale is None:
         # A rare type's markers have z-scores so large that all others would fade beside them.
-        limit = float(np.median(np.abs(means).max(axis=0))) or 1.0
+        limit = float(np.median(np.nanmax(np.abs(means), axis=0))) or 1.0
         norm = Normalize(-limit, limit)
         default_cmap = "RdBu_r"
     shares = (np.abs(means) / limit).clip(0.15, 1) if dots.fractions is None else dots.fractions
     rows, genes = np.indices(means.shape).reshape(2, -1) + 0.5
     x, y = (rows, genes) if swap_axes else (genes, rows)
     areas = _area(shares.ravel())
-    return ax.scatter(x, y, areas, means.ravel(), cmap=cmap or default_cmap, norm=norm, **_OUTLINE)
+    outline = _OUTLINE
+    if dots.marks:
+        outline = {"edgecolors": np.where(dots.marks.outlined, "black", "0.8").ravel(), "lw": 0.7}
+    return ax.scatter(x, y, areas, means.ravel(), cmap=cmap or default_cmap, norm=norm, **outline)
 
 
 def _area(fractions: Floats) -> Floats:
@@ -130,21 +147,21 @@ def _legend(ax: Axes, beside: float, above: float, height: float, title: str) ->
     corner = ScaledTranslation(1, 0, ax.transAxes)  # type: ignore[arg-type]
     box = beside + 0.2, above, _LEGEND_WIDTH - 0.35, height
     inset = ax.inset_axes(box, transform=ax.figure.dpi_scale_trans + corner)
-    inset.set_title(title, size=FONT, y=1.0)
+    inset.set_title(title, size=FONT, y=1.0, **layout.PLAIN)
     inset.tick_params(labelsize=FONT)
     return inset
 
 
 def _colour_legend(ax: Axes, points: PathCollection, title: str, beside: float) -> Axes:
     bar = _legend(ax, beside, 0, 0.12, title)
-    clipped = np.abs(np.asarray(points.get_array())).max() > points.get_clim()[1]
+    clipped = np.nanmax(np.abs(np.asarray(points.get_array()))) > points.get_clim()[1]
     extend = "both" if clipped else "neither"
     ax.figure.colorbar(points, bar, orientation="horizontal", ticks=MaxNLocator(3), extend=extend)
     return bar
 
 
-def _size_legend(ax: Axes, beside: float) -> Axes:
-    key = _legend(ax, beside, 1.0, 0.25, "Fraction of cells\nin group (%)")
+def _size_legend(ax: Axes, title: str, beside: float) -> Axes:
+    key = _legend(ax, beside, 1.0, 0.25, title)
     shares = np.arange(20, 101, 20)
     key.scatter(shares, np.zeros(5), _area(shares / 100), "grey", **_OUTLINE)
     key.set(xlim=(10, 110), xticks=shares, yticks=[], frame_on=False)

@@ -8,6 +8,7 @@ from ._export import to_rank_genes_groups
 from ._gblinear import gblinear
 from ._name_groups import name_groups
 from ._panel import panel
+from ._responses import responses
 from ._stability import stability
 from ._tree import tree
 
@@ -21,6 +22,7 @@ __all__ = [
     "name_groups",
     "panel",
     "programs",
+    "responses",
     "stability",
     "to_rank_genes_groups",
     "tree",

@@ -69,12 +69,12 @@ def test_demo(preset):
 def test_help_imports_nothing_heavy():
     code = (
         "import sys; from markerboost.cli import main\n"
-        "for command in [], ['tree'], ['find'], ['panel'], ['annotate'], ['demo']:\n"
+        "for command in [], *([name] for name in main.commands):\n"
         "    main([*command, '--help'], standalone_mode=False)\n"
         "print({'numpy', 'pandas', 'matplotlib'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert output.count("Usage:") == 6
+    assert output.count("Usage:") == 1 + len(main.commands)
     assert output.endswith("set()\n")
 
 

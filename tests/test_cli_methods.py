@@ -1,5 +1,6 @@
 """Each method of the library, through its command."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,26 @@ def test_markers_that_hold_across_donors_and_conditions(treated):
     assert "Seen in the group: treated" in page()
     assert "within every level of condition" in page()
     assert_explained("markers.xlsx")
+
+
+def test_responses(treated):
+    command = "responses data.h5ad --within cell_type --out out --overwrite"
+    run(f"{command} --groupby condition --reference control --sample-key donor --n-genes 4")
+    keywords = {"within": "cell_type", "reference": "control", "sample_key": "donor", "n_genes": 4}
+    mb.tl.responses(treated, "condition", **keywords)
+    expected = mb.get.responses_df(treated)
+    pd.testing.assert_frame_equal(table("responses"), expected, check_dtype=False)
+    shared = expected.query("shared and effect > 0")["names"]
+    higher = page().partition("Higher in most types")[2].partition("<br>")[0]
+    assert set(re.findall(r"gene_\d+", higher)) == set(shared) != set()
+    assert "No donors were named" not in page()
+    assert Path("out/responses.png").exists()
+    assert_explained("responses.xlsx")
+
+    run(f"{command} --groupby donor --reference donor_0 --no-figures")
+    assert page().count("against donor_0</h3>") == 3
+    assert "No donors were named" in page()
+    assert "Did you mean 'control'" in refused(f"{command} --groupby condition --reference Control")
 
 
 def test_a_panel_within_limits(counts):

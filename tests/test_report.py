@@ -173,6 +173,18 @@ def test_what_has_gone_stale_is_said(adata, caplog):
     assert caplog.text.count("The report lacks") == 2
 
 
+def test_lost_labels_and_changed_types_are_said(adata):
+    mb.tl.allboost(adata, "lineage")
+    mb.tl.annotate(adata, mb.get.model(adata))
+    mb.tl.responses(adata, "donor", within="cell_type", reference="donor_0", groups="donor_1")
+    del adata.obs["markerboost_label"]
+    adata.obs["cell_type"] = np.roll(adata.obs["cell_type"], 1)
+    page = report(adata)
+    assert "'markerboost_responses' is stale" in page.text
+    assert "Run mb.tl.annotate first" in page.text
+    assert page.row("lineage_0")[2].startswith("gene_")
+
+
 def test_a_mistake_leaves_the_earlier_report(adata):
     Path("report.html").write_text("earlier")
     with pytest.raises(ValueError, match="holds no markerboost result"):

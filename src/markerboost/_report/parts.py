@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from .. import _checks, _results, get
+from .. import _checks, get
 from .._results.annotation import read_labels
 from .._results.catalogue import stored_methods, stored_settings
 from .._results.trees import read_tree
@@ -22,6 +22,16 @@ FAIR_F1 = 0.6
 _TIED = 0.95
 _GENE_COLUMNS = ["names", "pct_nz_group", "pct_nz_reference", "logfoldchanges", "importance"]
 _CHECK_COLUMNS = ["frequency", "n_samples_higher", "n_samples", "mandatory"]
+_RESPONSE_COLUMNS = [
+    "within",
+    "n_cells",
+    "n_samples",
+    "separation",
+    "own_higher",
+    "own_lower",
+    "reason",
+]
+_RESPONSE_GENE_COLUMNS = ["within", "names", "shared", "effect", "n_samples_agree", "n_samples"]
 
 
 class Group(NamedTuple):
@@ -37,19 +47,23 @@ def make_part(source: Source) -> Part:
         "key": source.key,
         "settings": {**source.settings, **stored_settings(source.adata, source.key)},
     }
-    if method != "annotate":
-        try:
-            result = _results.read(source.adata, source.key)
-        except ValueError as error:
-            _checks.logger.warning("The report lacks a result: %s", error)
-            return render_part("unreadable.html", values | {"problem": str(error)})
-        values |= {"params": result.params, "stored": result.stored}
+    try:
+        # The first table of a result shows whether it has gone stale.
+        if method == "annotate":
+            read_labels(source.adata, source.key)
+        else:
+            get.summary_df(source.adata, key=source.key)
+            result = source.result()
+            values |= {"params": result.params, "stored": result.stored}
+    except ValueError as error:
+        _checks.logger.warning("The report lacks a result: %s", error)
+        return render_part("unreadable.html", values | {"problem": str(error)})
     template, read = METHODS[method]
     return render_part(template, values | read(source))
 
 
 def _signatures(source: Source) -> Values:
-    result = _results.read(source.adata, source.key)
+    result = source.result()
     groupby = result.params.get("groupby")
     names = _names(source)
     values: Values = {
@@ -69,7 +83,7 @@ def _signatures(source: Source) -> Values:
 
 
 def _names(source: Source) -> pd.DataFrame | None:
-    if "group_names" not in _results.read(source.adata, source.key).stored:
+    if "group_names" not in source.result().stored:
         return None
     names = get.names_df(source.adata, key=source.key).dropna(subset="name")
     return names[["group", "name", "score", "genes_for", "genes_against"]]
@@ -126,6 +140,30 @@ def _tree(source: Source) -> Values:
     }
 
 
+def _responses(source: Source) -> Values:
+    genes = source.genes(get.responses_df)
+    conditions = []
+    for name, summary in get.summary_df(source.adata, key=source.key).groupby("group", sort=False):
+        rows = genes[genes["group"] == name]
+        shared = rows[rows["shared"]]
+        own = rows[~rows["shared"]]
+        for column, sign in {"own_higher": 1, "own_lower": -1}.items():
+            lists = own[sign * own["effect"] > 0].groupby("within")["names"].agg(", ".join)
+            summary[column] = summary["within"].map(lists)
+        effects = shared.groupby("names")["effect"].mean()
+        conditions.append(
+            {
+                "name": name,
+                "higher": effects[effects > 0].sort_values(ascending=False).index,
+                "lower": effects[effects < 0].sort_values().index,
+                "types": summary.filter(_RESPONSE_COLUMNS),
+                "genes": rows.filter(_RESPONSE_GENE_COLUMNS),
+                "figure": source.plot("responses", group=name),
+            }
+        )
+    return {"conditions": conditions}
+
+
 def _panel(source: Source) -> Values:
     genes = source.genes(get.panel_df)
     summary = get.summary_df(source.adata, key=source.key)
@@ -168,6 +206,7 @@ METHODS: dict[str, tuple[str, Callable[[Source], Values]]] = {
     "allboost": ("signatures.html", _signatures),
     "gblinear": ("signatures.html", _signatures),
     "programs": ("signatures.html", _signatures),
+    "responses": ("responses.html", _responses),
     "panel": ("panel.html", _panel),
     "annotate": ("labels.html", _labels),
 }

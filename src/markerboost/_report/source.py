@@ -34,13 +34,16 @@ class Source:
     # What a command adds to the stored settings.
     settings: Mapping[str, str] = field(default_factory=dict)
 
+    def result(self) -> _results.Result:
+        return _results.read(self.adata, self.key, responses=True)
+
     def genes(self, reader: Callable[..., pd.DataFrame]) -> pd.DataFrame:
         """A table of `get` whose `names` are those to show."""
         table = reader(self.adata, key=self.key, gene_symbols=self.gene_symbols)
         return table.assign(names=table[self.symbol_column() or "names"])
 
     def symbol_column(self) -> str | None:
-        return shown_column(self.adata, _results.read(self.adata, self.key), self.gene_symbols)
+        return shown_column(self.adata, self.result(), self.gene_symbols)
 
     def plot(self, name: str, *, has_genes: bool = True, **keywords: Any) -> Image | None:
         """A function of `pl`."""

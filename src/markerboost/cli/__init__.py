@@ -142,6 +142,53 @@ def find(**values: Any) -> None:
 
 
 @main.command(epilog=_DATA)
+@click.option(
+    "--groupby", required=True, metavar="KEY", help="The column of obs with the conditions."
+)
+@click.option(
+    "--within", required=True, metavar="KEY", help="The column of obs with the cell types."
+)
+@click.option(
+    "--reference",
+    required=True,
+    multiple=True,
+    metavar="NAME",
+    help="The condition to compare with, such as the control. May be repeated.",
+)
+@click.option(
+    "--sample-key",
+    metavar="KEY",
+    help="The column of obs with the donors. Without it, their differences pass for responses.",
+)
+@shared.files
+@click.option(
+    "--group", "groups", multiple=True, metavar="NAME", help="Only this condition. May be repeated."
+)
+@click.option("--n-genes", type=int, metavar="N", help="The most genes in each direction (10).")
+@click.option(
+    "--min-fraction",
+    type=float,
+    metavar="X",
+    help="The share of a type's cells in which a gene must be detected (0.1).",
+)
+@click.option(
+    "--min-fold-change", type=float, metavar="X", help="How many times higher or lower (1.5)."
+)
+@click.option("--noise-level", type=float, metavar="X", help="The false discovery rate (0.05).")
+@shared.candidates
+@shared.seed
+@shared.matrix
+def responses(**values: Any) -> None:
+    """Find what a condition changes in each cell type.
+
+    The results are report.html, tables (as CSV, and together in responses.xlsx) and a figure.
+    """
+    from . import _run
+
+    _run.responses(shared.ResponseOptions(**values))
+
+
+@main.command(epilog=_DATA)
 @shared.groupby
 @click.option(
     "--n-genes",

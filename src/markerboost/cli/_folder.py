@@ -35,6 +35,7 @@ FILES = {
         "dotplot coefficients paths stability confusion",
         "markers.xlsx model.json",
     ),
+    "responses": _names("responses response_summary", "responses", "responses.xlsx"),
     "panel": _names(
         "panel panel_summary panel_groups panel_scores panel_confusion",
         "panel panel_dotplot panel_confusion",

@@ -14,6 +14,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _COLUMN_OPTIONS = (
     "groupby",
     "hierarchy",
+    "within",
     "covariates",
     "sample_key",
     "conserved_across",
@@ -97,6 +98,14 @@ class FitOptions(Options):
 class TreeOptions(FitOptions):
     hierarchy: tuple[str, ...]
     keep: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResponseOptions(FitOptions):
+    within: str
+    min_fraction: float | None
+    min_fold_change: float | None
+    noise_level: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,16 @@ from .._results.model import load_model
 from ._deliver import Results, deliver
 from ._folder import Folder
 from ._gene_lists import GeneLists
-from ._options import AnnotateOptions, FindOptions, FitOptions, Options, PanelOptions, TreeOptions
+from ._messages import note
+from ._options import (
+    AnnotateOptions,
+    FindOptions,
+    FitOptions,
+    Options,
+    PanelOptions,
+    ResponseOptions,
+    TreeOptions,
+)
 from ._read import opened
 
 
@@ -102,6 +111,38 @@ def find(options: FindOptions) -> None:
             plots={name: name for name in ["dotplot", "coefficients", "paths", *checks]},
             model="model.json",
             text=_signatures_text(adata, symbols),
+        )
+        deliver(adata, results, folder)
+
+
+def responses(options: ResponseOptions) -> None:
+    folder = Folder("responses", options)
+    key = "markerboost_responses"
+    with opened(options, options.covariates) as adata:
+        keywords, _ = _fit_keywords(adata, options)
+        keywords |= _given(
+            reference=options.reference,
+            min_fraction=options.min_fraction,
+            min_fold_change=options.min_fold_change,
+            noise_level=options.noise_level,
+        )
+        tl.responses(adata, within=options.within, **keywords)
+        summary = get.summary_df(adata, key=key)
+        has_one_condition = summary["group"].nunique() == 1
+        if not (has_one_condition or options.no_figures or options.csv_only):
+            note("The report has a figure for each condition. For one as a file, pass --group.")
+        genes = get.responses_df(adata, gene_symbols=options.gene_symbols)
+        remarks = [
+            f"{row.n_genes} genes, {row.n_specific} its own" if row.n_genes else f"({row.reason})"
+            for row in summary.itertuples()
+        ]
+        rows = summary["within"] + ", " + summary["group"]
+        results = Results(
+            key=key,
+            tables={"responses": genes, "response_summary": summary},
+            workbook="responses.xlsx",
+            plots={"responses": "responses"} if has_one_condition else {},
+            text=_aligned(rows.tolist(), summary["n_cells"].tolist(), remarks),
         )
         deliver(adata, results, folder)
 

@@ -150,3 +150,25 @@ def test_a_population_that_the_model_lacks(distinct):
     assert population.markers in page()
     assert f"{population.n_cells} are of a type that the model does not know" in page()
     assert_explained("labels.xlsx")
+
+
+def test_programs_without_labels(counts):
+    counts.write_h5ad("data.h5ad")
+    command = "autoencoder data.h5ad --out out --overwrite"
+    checks = "--stability --n-subsamples 2 --sample-key donor"
+    run(f"{command} --n-dims 3 --stepno 20 --covariate donor {checks}")
+    mb.tl.autoencoder(counts, n_dims=3, stepno=20, covariates="donor")
+    key = "markerboost_latent"
+    scores = table("program_scores").set_index("cell")
+    assert scores.index.tolist() == counts.obs_names.tolist()
+    assert_allclose(scores, counts.obsm[key], atol=1e-5)
+    rising = mb.get.markers_df(counts, "dim_0", key=key).query("coefficient > 0")["names"]
+    assert f"<td>{', '.join(rising)}</td>" in page()
+    assert "Found again" in page()
+    assert_explained("programs.xlsx")
+    assert "--sample-key needs --stability" in refused(f"{command} --sample-key donor")
+
+    counts.X = np.random.default_rng(0).poisson(0.5, counts.shape)
+    counts.write_h5ad("data.h5ad")
+    run(f"{command} --n-dims 2")
+    assert "No program is stronger than noise" in page()

@@ -148,7 +148,7 @@ def _responses(source: Source) -> Values:
         shared = rows[rows["shared"]]
         own = rows[~rows["shared"]]
         for column, sign in {"own_higher": 1, "own_lower": -1}.items():
-            lists = own[sign * own["effect"] > 0].groupby("within")["names"].agg(", ".join)
+            lists = _joined(own[sign * own["effect"] > 0], "within")
             summary[column] = summary["within"].map(lists)
         effects = shared.groupby("names")["effect"].mean()
         conditions.append(
@@ -200,6 +200,30 @@ def _labels(source: Source) -> Values:
     }
 
 
+def _programs(source: Source) -> Values:
+    summary = get.summary_df(source.adata, key=source.key)
+    genes = source.genes(get.markers_df)
+    for column, sign in {"rising": 1, "falling": -1}.items():
+        summary[column] = summary["group"].map(
+            _joined(genes[sign * genes["coefficient"] > 0], "group")
+        )
+    found = summary[summary["n_genes"] > 0]
+    return {
+        "n_dims": len(summary),
+        "programs": found.filter(
+            ["group", "variance_share", "dimension_frequency", "rising", "falling"]
+        ),
+        "last": found.iloc[-1] if len(found) else None,
+        "figure": source.plot("coefficients", groups=found["group"].tolist(), n_genes=10)
+        if len(found)
+        else None,
+    }
+
+
+def _joined(genes: pd.DataFrame, by: str) -> pd.Series:
+    return genes.groupby(by)["names"].agg(", ".join)
+
+
 # By the function of `tl` that made the result, in the order of the page.
 METHODS: dict[str, tuple[str, Callable[[Source], Values]]] = {
     "tree": ("tree.html", _tree),
@@ -209,4 +233,5 @@ METHODS: dict[str, tuple[str, Callable[[Source], Values]]] = {
     "responses": ("responses.html", _responses),
     "panel": ("panel.html", _panel),
     "annotate": ("labels.html", _labels),
+    "autoencoder": ("programs.html", _programs),
 }

@@ -268,6 +268,30 @@ def annotate(**values: Any) -> None:
     _run.annotate(shared.AnnotateOptions(**values))
 
 
+@main.command(epilog=_DATA)
+@shared.files
+@click.option("--n-dims", type=int, metavar="N", help="The most programs to find (10).")
+@click.option("--stepno", type=int, metavar="N", help="Steps for each; more give more genes (50).")
+@click.option("--stability", is_flag=True, help="Count how often they return in half-samples.")
+@click.option("--n-subsamples", type=int, metavar="N", help="For --stability: half-samples (100).")
+@click.option(
+    "--sample-key", metavar="KEY", help="For --stability: the column of obs with the donors."
+)
+@shared.include
+@shared.candidates
+@shared.seed
+@shared.matrix
+def autoencoder(**values: Any) -> None:
+    """Find gene programs without labels, and score each cell on them.
+
+    The results are report.html, tables (as CSV, and together in programs.xlsx), a figure, and
+    the cells' scores in program_scores.csv.
+    """
+    from . import _run
+
+    _run.autoencoder(shared.AutoencoderOptions(**values))
+
+
 @main.command()
 @click.option(
     "--out",

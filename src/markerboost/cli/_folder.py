@@ -42,6 +42,9 @@ FILES = {
         "panel.xlsx panel_model.json",
     ),
     "annotate": _names("labels label_counts populations probabilities", "labels", "labels.xlsx"),
+    "autoencoder": _names(
+        "programs program_genes program_stability program_scores", "programs", "programs.xlsx"
+    ),
 }
 
 

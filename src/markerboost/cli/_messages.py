@@ -31,6 +31,7 @@ _OPTIONS = {
     "gene_map": "--gene-map",
     "strictness": "--strictness",
     "get.populations_df": "populations.csv",
+    "n_dims": "--n-dims",
     "n_jobs": "--n-jobs",
     "n_folds": "--n-folds",
     "n_subsamples": "--n-subsamples",

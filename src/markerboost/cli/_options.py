@@ -1,7 +1,7 @@
 """The commands' options. One that is not given is None or empty, and left to the library."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -50,10 +50,20 @@ class Options:
         names = [name for value in values if value for name in _several(value)]
         return [*names, *dict(self.subset)]
 
+    def refuse_idle(self, needs: Mapping[str, tuple[str, bool]]) -> None:
+        """Refuse an option that would have no effect. Each has what it needs, and if that holds."""
+        for name, (need, met) in needs.items():
+            if not (is_unset(getattr(self, name)) or met):
+                raise click.UsageError(f"--{name.replace('_', '-')} needs {need}.")
+
     def inputs(self) -> list[Path]:
         """The files that the command reads."""
         values = [value for name, value in vars(self).items() if name != "out"]
         return [path for value in values for path in _several(value) if isinstance(path, Path)]
+
+
+def is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
 
 
 def _several(value: Any) -> tuple[Any, ...]:
@@ -90,8 +100,7 @@ class FitOptions(Options):
     rng: int | None = None
 
     def __post_init__(self) -> None:
-        if self.tissue and self.known_markers is None:
-            raise click.UsageError("--tissue needs --known-markers.")
+        self.refuse_idle({"tissue": ("--known-markers", self.known_markers is not None)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +130,19 @@ class PanelOptions(FitOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AutoencoderOptions(FitOptions):
+    n_dims: int | None
+    stepno: int | None
+    stability: bool
+    n_subsamples: int | None
+
+    def __post_init__(self) -> None:
+        self.refuse_idle(
+            dict.fromkeys(["n_subsamples", "sample_key"], ("--stability", self.stability))
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class FindOptions(FitOptions):
     conserved_across: str | None
     explain: tuple[str, ...]
@@ -140,7 +162,6 @@ class FindOptions(FitOptions):
     n_folds: int | None
 
     def __post_init__(self) -> None:
-        """Refuse an option that would have no effect."""
         super().__post_init__()
         boosting = self.method == "allboost"
         needs = {
@@ -151,9 +172,7 @@ class FindOptions(FitOptions):
             "n_subsamples": ("--stability", self.stability),
             "n_folds": ("--evaluate", self.evaluate),
         }
-        for name, (need, met) in needs.items():
-            if getattr(self, name) is not None and not met:
-                raise click.UsageError(f"--{name.replace('_', '-')} needs {need}.")
+        self.refuse_idle(needs)
 
 
 def number_or(kind: type, word: Literal["cv", "none"]) -> dict[str, Any]:

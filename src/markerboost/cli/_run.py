@@ -22,12 +22,14 @@ from ._gene_lists import GeneLists
 from ._messages import note
 from ._options import (
     AnnotateOptions,
+    AutoencoderOptions,
     FindOptions,
     FitOptions,
     Options,
     PanelOptions,
     ResponseOptions,
     TreeOptions,
+    is_unset,
 )
 from ._read import opened
 
@@ -110,7 +112,7 @@ def find(options: FindOptions) -> None:
             workbook="markers.xlsx",
             plots={name: name for name in ["dotplot", "coefficients", "paths", *checks]},
             model="model.json",
-            text=_signatures_text(adata, symbols),
+            text=_signatures_text(adata, "markerboost", symbols),
         )
         deliver(adata, results, folder)
 
@@ -217,6 +219,36 @@ def annotate(options: AnnotateOptions) -> None:
         deliver(query, results, folder)
 
 
+def autoencoder(options: AutoencoderOptions) -> None:
+    folder = Folder("autoencoder", options)
+    key = "markerboost_latent"
+    symbols = options.gene_symbols
+    with opened(options, options.covariates) as adata:
+        keywords, lists = _data_keywords(adata, options)
+        keywords |= _given(n_dims=options.n_dims, stepno=options.stepno)
+        tl.autoencoder(adata, mandatory_genes=lists.include, **keywords)
+        checks = {}
+        if options.stability:
+            given = _given(sample_key=options.sample_key, n_subsamples=options.n_subsamples)
+            tl.stability(adata, key=key, rng=options.rng, n_jobs=options.n_jobs, **given)
+            checks["program_stability"] = get.stability_df(adata, key=key, gene_symbols=symbols)
+        summary = get.summary_df(adata, key=key)
+        scores = pd.DataFrame(adata.obsm[key], adata.obs_names, summary["group"])
+        results = Results(
+            key=key,
+            tables={
+                "programs": summary,
+                "program_genes": get.markers_df(adata, key=key, gene_symbols=symbols),
+                **checks,
+            },
+            large_tables={"program_scores": scores.reset_index(names="cell")},
+            workbook="programs.xlsx",
+            plots={"programs": "coefficients"},
+            text=_signatures_text(adata, key, symbols),
+        )
+        deliver(adata, results, folder)
+
+
 def demo(out: Path) -> None:
     import scanpy as sc
 
@@ -225,7 +257,7 @@ def demo(out: Path) -> None:
 
     adata = sc.datasets.pbmc68k_reduced()
     tl.allboost(adata, "bulk_labels", layer="counts", normalize=True)
-    click.echo(_signatures_text(adata))
+    click.echo(_signatures_text(adata, "markerboost"))
     path = out / "markerboost_demo.png"
     page = path.with_suffix(".html")
     try:
@@ -246,11 +278,7 @@ def _free_key(adata: AnnData, key: str) -> str:
 
 def _given(**keywords: Any) -> dict[str, Any]:
     """Those that the user gave, so that the library's defaults hold for the others."""
-    return {name: value for name, value in keywords.items() if not _is_unset(value)}
-
-
-def _is_unset(value: Any) -> bool:
-    return value is None or (isinstance(value, tuple) and not value)
+    return {name: value for name, value in keywords.items() if not is_unset(value)}
 
 
 def _matrix_keywords(options: Options) -> dict[str, Any]:
@@ -262,16 +290,21 @@ def _matrix_keywords(options: Options) -> dict[str, Any]:
     )
 
 
-def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], GeneLists]:
+def _data_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], GeneLists]:
     """The keywords that the tools share, and the lists for those that they do not."""
     use_raw = takes_raw(adata, options.layer, options.use_raw, options.normalize)
     lists = GeneLists(adata, options, use_raw)
-    keywords = _matrix_keywords(options) | {"use_raw": use_raw, "mask_var": lists.mask}
+    keywords = _given(use_raw=use_raw, mask_var=lists.mask, covariates=options.covariates)
+    return _matrix_keywords(options) | keywords, lists
+
+
+def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], GeneLists]:
+    """The same for the tools that compare groups."""
+    keywords, lists = _data_keywords(adata, options)
     keywords |= _given(
         groupby=options.groupby,
         groups=options.groups,
         reference=None if options.reference == ("rest",) else options.reference,
-        covariates=options.covariates,
         sample_key=options.sample_key,
         n_genes=options.n_genes,
         rng=options.rng,
@@ -287,10 +320,10 @@ def _names(adata: AnnData, key: str, options: FitOptions) -> pd.DataFrame | None
     return get.names_df(adata, key=key)
 
 
-def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:
-    shown = Source(adata, "markerboost", gene_symbols).symbol_column()
-    signatures = get.marker_dict(adata, gene_symbols=shown)
-    summary = get.summary_df(adata)
+def _signatures_text(adata: AnnData, key: str, gene_symbols: str | None = None) -> str:
+    shown = Source(adata, key, gene_symbols).symbol_column()
+    signatures = get.marker_dict(adata, key=key, gene_symbols=shown)
+    summary = get.summary_df(adata, key=key)
     genes = [" ".join(signatures[row.group]) or f"({row.reason})" for row in summary.itertuples()]
     return _aligned(summary["group"].tolist(), summary["n_cells"].tolist(), genes)
 

@@ -177,6 +177,21 @@ def test_a_conserved_marker_holds_in_every_level(conditions, tool):
     assert genes_of(conditions, conserved_across="condition", **options) & PLANTED == {"g0", "g3"}
 
 
+@pytest.mark.parametrize("shallow", [False, True])
+def test_a_gene_may_fade_in_a_level_only_with_its_depth(shallow):
+    adata = study([(300, 600)] * 2, fold=6)
+    adata.obs["condition"] = is_low = np.arange(adata.n_obs) % 2 == 0
+    random = np.random.default_rng(0)
+    counts = adata.X.toarray().astype(int)
+    counts[:, 0] = random.poisson(np.where(adata.obs["group"] == "a", 1.5, 0.02))
+    faded = np.ix_(is_low, range(adata.n_vars if shallow else 1))
+    counts[faded] = random.binomial(counts[faded], 0.12)
+    adata.X = counts
+    mb.tl.allboost(adata, "group", conserved_across="condition")
+    assert (counts[is_low & (adata.obs["group"] == "a"), 0] > 0).mean() > 0.1
+    assert (mb.get.genes_df(adata, "g0", "a")["status"].item() != "conserved_across") == shallow
+
+
 def test_the_table_has_each_levels_columns(conditions, tmp_path):
     conditions.obs.loc[conditions.obs_names[:3], "condition"] = "rare"
     conditions.obs.loc[conditions.obs_names[3:9], "condition"] = None

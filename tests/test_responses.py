@@ -169,6 +169,15 @@ def test_options_bound_the_genes(treated):
     assert is_planted(treated, respond(treated, covariates="donor")).mean() >= 0.95
 
 
+def test_a_type_without_counts_and_a_mask_of_one_gene(treated):
+    thinned(treated, (treated.obs["cell_type"] == "type_3").to_numpy(), 0)
+    gene = treated.var_names[treated.var["response_of"] == "shared"][0]
+    for sample_key in ("donor", None):
+        table = respond(treated, mask_var=treated.var_names == gene, sample_key=sample_key)
+        assert set(table["names"]) == {gene}
+        assert summary(treated).loc["type_3", "reason"] == "no allowed gene varies"
+
+
 def test_scaled_values(treated):
     treated.X = np.nan_to_num(stats.zscore(np.log1p(treated.X.toarray()) + np.eye(2400, 500)))
     for sample_key in ("donor", None):

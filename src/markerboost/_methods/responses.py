@@ -59,8 +59,8 @@ def find_responses(
     tested, estimates = [], []
     for stages in screened:
         contrast, design = stages.contrast, stages.design
-        if stages.response.reason:
-            reasons[contrast.name] = stages.response.reason
+        if stages.response.reason or not stages.passed["allowed"].any():
+            reasons[contrast.name] = stages.reason
             continue
         if by_sample:
             found = by_sample[design].estimates(contrast, genes)

@@ -21,7 +21,7 @@ from .._types import Bools, Floats, Ints
 from .splits import folds_of
 
 # Cells of a type on each side: the fewest to be ranked, and the most that are read.
-FEWEST_CELLS, _MOST_CELLS = 30, 200
+_FEWEST_CELLS, _MOST_CELLS = 30, 200
 _MOST_TRAINING_CELLS = 40
 _N_FOLDS, _N_REPEATS = 5, 8
 # The most variable genes are read, and a classifier uses those that differ most in its cells.
@@ -34,8 +34,8 @@ def responsiveness(
     """Types × (separation, AUROC); NaN with too few cells. One pass over a sample of the cells."""
     scores = np.full((len(types), 2), np.nan)
     sizes = np.array([min(dataset.side_sizes(stages.contrast)) for stages in types])
-    ranked = np.flatnonzero((sizes >= FEWEST_CELLS) & [s.design.usable.any() for s in types])
-    if not len(ranked):
+    ranked = [t for t, size in enumerate(sizes) if size >= _FEWEST_CELLS]
+    if not ranked:
         return scores
     contrasts = [types[t].contrast for t in ranked]
     codes = np.full(dataset.n_labels + 1, -1)
@@ -64,8 +64,9 @@ def responsiveness(
 
 def _most_variable(design: Design) -> Ints:
     """Chosen without a look at the condition."""
-    scores = design.norms * (design.usable & design.dataset.allowed)
-    return np.sort(np.argsort(-scores.astype(np.float32), kind="stable")[:_N_READ])
+    genes = np.flatnonzero(design.usable & design.dataset.allowed)
+    order = np.argsort(-design.norms[genes].astype(np.float32), kind="stable")
+    return np.sort(genes[order[:_N_READ]])
 
 
 def _read(genes: Ints, piece: Matrix, _: Ints) -> list[Floats]:

@@ -11,6 +11,7 @@ from .dataset import Contrast, Partition
 _FEWEST_CELLS = 10
 # A fold change that is enough in a level, however large it is in the others.
 _AMPLE_FOLD = 2.0
+_STANDARD_ERRORS = 2.5
 
 
 def judged_levels(levels: Partition, contrast: Contrast) -> Bools:
@@ -45,8 +46,21 @@ def is_conserved(
     high, low = np.where(signs > 0, means, means[::-1])
     passed = high - low > max(-ndtri(level), 0.0) * errors
     if breakdown.design.dataset.scale != "signed":
-        passed &= np.where(signs > 0, *fractions) >= min_fraction
+        detected = np.where(signs > 0, *fractions)
+        passed &= detected >= min_fraction
+        passed &= ~_fades(detected, high, np.where(signs > 0, sizes[0], sizes[1]))
         # With many cells, a trace of the difference in the other levels would be significant.
         overall = high.sum(axis=0) / np.maximum(low.sum(axis=0), 1e-30)
         passed &= high >= low * np.sqrt(overall.clip(1, _AMPLE_FOLD**2)).clip(min_fold_change)
     return passed.all(axis=0), "no gene marks the group in every level"
+
+
+def _fades(fractions: Floats, means: Floats, sizes: Ints) -> Bools:
+    """Levels × genes: whether a level has under half of a gene's usual detection and expression.
+
+    A shallow level lacks only the first, and a small one may lack both by chance.
+    """
+    usual = fractions.mean(axis=0)
+    errors = np.sqrt(usual * (1 - usual) / sizes)
+    is_rare = fractions < np.minimum(usual / 2, usual - _STANDARD_ERRORS * errors)
+    return is_rare & (means < means.mean(axis=0) / 2)

@@ -127,9 +127,9 @@ def estimates_by_cells(design: Design, contrast: Contrast, genes: Ints) -> Estim
     columns = np.append(genes, background_of(design))
     sides, rows = Sides(design), design.rows_of(contrast.group)
     tally = sides.unlogged(rows, columns)
-    means = sides.unlogged_means(rows, columns) if design.dataset.scale != "signed" else None
-    means = tally.sums / tally.sizes if means is None else means
-    values, variances = _on_additive_scale(design, means, tally, tally.sizes.min())
+    is_signed = design.dataset.scale == "signed"
+    means = tally.sums / tally.sizes if is_signed else sides.unlogged_means(rows, columns)
+    values, variances = _on_additive_scale(design, means, tally, int(tally.sizes.min()))
     errors = np.sqrt((variances / tally.sizes).sum(axis=0)[: len(genes)]).clip(1e-6)
     effects = _centred(design, values[0] - values[1], len(genes))
     return Estimates(effects, errors, design.n_cells - 2)

@@ -58,6 +58,7 @@ OTHERS = {
     "rounded": lambda x: logged(x).round(1),
     "small": lambda x: logged(x) * 1e-4,
     "far_from_zero": lambda x: logged(x) + 1e4,
+    "one_gene_far_from_zero": lambda x: logged(x) + 1e4 * (np.arange(x.shape[1]) == 5),
     "of_shares": lambda x: np.log1p(to_sum(x, 1)),
     "base_2": lambda x: np.log2(1 + x),
     "square_roots": np.sqrt,

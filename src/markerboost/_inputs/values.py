@@ -58,6 +58,9 @@ def judge(checked: Checked) -> Verdict:
         summaries = matrix.row_summaries()
         extremes = np.argsort(-summaries[:, 2:4], axis=0)[: 4 * _FEWEST_CELLS]
         verdict = judge_cells(sample_cells(matrix, extremes.ravel()), is_large)
+    if is_large and verdict.kind == "log":
+        # Most values are logarithms, but undoing that for all would overflow.
+        return Verdict("linear", fault=verdict.fault)
     return verdict
 
 

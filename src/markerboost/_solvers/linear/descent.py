@@ -77,12 +77,19 @@ class Descent:
         self.history: list[float] = []
 
     def minimise(
-        self, weights: Floats, penalty: Penalty, tolerances: Floats, max_rounds: int
+        self,
+        weights: Floats,
+        penalty: Penalty,
+        tolerances: Floats,
+        max_rounds: int,
+        precision: type[np.floating] = np.float64,
     ) -> tuple[Floats, bool]:
         """Run rounds until no violation is above its tolerance, and say whether that was reached.
 
-        A round is a Newton step for each output alone, and the loss never rises.
+        A round is a Newton step for each output alone, and the loss rises by rounding at most.
         """
+        self._loss = self._loss._replace(precision=precision)
+        rounding = max(float(np.finfo(precision).eps), 1e-14)
         anderson = Anderson(self._set, penalty, self._loss.objective.exclusive)
         # The gradient of weights that are far from entering is looked at only at the end.
         watched = (weights != 0) | self._near(penalty)
@@ -99,7 +106,7 @@ class Descent:
             goal = self._round(weights, penalty, (weights != 0) | (violations > 0))
             watched |= goal != 0
             for trial in anderson.trials(weights, goal):
-                if self._evaluate(trial, penalty) <= value * (1 + 1e-14):
+                if self._evaluate(trial, penalty) <= value * (1 + rounding):
                     break
             else:
                 self._evaluate(weights, penalty)

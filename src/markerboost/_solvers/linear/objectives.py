@@ -93,6 +93,7 @@ class Loss(NamedTuple):
     y: Array
     weights: Floats  # per cell, summing to 1
     base_margin: Floats | None = None
+    precision: type[np.floating] = np.float64  # in which `differentiate` works on a cell
 
     def differentiate(
         self,
@@ -113,13 +114,14 @@ class Loss(NamedTuple):
             totals = margins[:, cells]
             if self.base_margin is not None:
                 totals = totals + self.base_margin[:, cells]
-            y = self.y[:, cells].astype(np.float64, copy=False)
-            weights = self.weights[cells]
+            totals = totals.astype(self.precision, copy=False)
+            y = self.y[:, cells].astype(self.precision, copy=False)
+            weights = self.weights[cells].astype(self.precision, copy=False)
             mean, loss = self.objective.evaluate(totals, y)
             residuals = mean - y
             np.multiply(hessian(mean, residuals), weights, out=h[:, cells])
             np.multiply(residuals, weights, out=g[:, cells])
-            return float((loss @ weights).sum())
+            return float((loss @ self.weights[cells]).sum())
 
         return sum(map_threads(of_cells, cell_slices(*margins.shape), n_jobs))
 

@@ -31,6 +31,7 @@ _COMPLETE = 0.1  # where it ends if all candidates are in
 _LOOSE = 1e-2  # the tolerance along the path
 _TIGHT = 1e-4  # the tolerance at its end
 _MAX_ROUNDS = 2000
+_ROUGH_ROUNDS = 100
 _RUNNERS_UP = 48
 # With up to this many values in their columns, all candidates are held, and need no check.
 _FEW_VALUES = 2**22
@@ -206,9 +207,14 @@ class Run:
             l2=float(self._settings.reg_lambda) * self._optional,
             signs=float(self._sign) * self._optional,
         )
-        weights, converged = self.descent.minimise(
-            start * ~self._barred, penalty, tolerance * alphas * self._tolerances, _MAX_ROUNDS
-        )
+        weights, converged = start * ~self._barred, False
+        tolerances = tolerance * alphas * self._tolerances
+        minimise = self.descent.minimise
+        if tolerance == _LOOSE:
+            # Exponentials are most of the time, and single precision is as a rule enough here.
+            weights, converged = minimise(weights, penalty, tolerances, _ROUGH_ROUNDS, np.float32)
+        if not converged:
+            weights, converged = minimise(weights, penalty, tolerances, _MAX_ROUNDS)
         self.converged &= converged
         return weights
 

@@ -47,6 +47,7 @@ def test_reductions(container, normalise):
             view.to_csc((view.counts() - 1).clip(0), np.float64)
         assert_allclose(view.to_dense(), dense)
         assert_allclose(view.label_sums(labels, 5), members @ dense)
+        assert_array_equal(view.label_counts(labels, 5), members @ (dense != 0).astype(int))
 
         for width in (1, 11, 70):
             vectors, weights = (

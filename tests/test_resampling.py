@@ -163,7 +163,7 @@ class TestStability:
             lambda *given: None if seen else seen.append(rare_genes(*given)) or seen[0],
         )
         short, full = (mb.tl.stability(data, sample_key=sample_key, copy=True) for _ in range(2))
-        assert seen[0].sum() > 2000
+        assert seen[0].genes.sum() > 2000
         for reader in (mb.get.stability_df, mb.get.summary_df):
             pd.testing.assert_frame_equal(reader(short), reader(full))
 

@@ -25,10 +25,14 @@ def row_summaries(block: Block) -> Floats:
     return out
 
 
-def label_sums(block: Block, labels: Ints) -> dict[int, Floats]:
+def label_sums(
+    add_rows: Callable[..., None], dtype: Any, block: Block, labels: Ints
+) -> dict[int, Array]:
     """For the labels that occur."""
     present, targets = np.unique(labels, return_inverse=True)
-    sums = _add_rows(block, targets, np.zeros((len(present), block.shape[1])))
+    sums = np.zeros((len(present), block.shape[1]), dtype)
+    for run, rows in block.tiles():
+        add_rows(rows, targets[run], sums)
     return dict(zip(present.tolist(), sums, strict=True))
 
 
@@ -39,12 +43,9 @@ def add_label_sums(total: dict[int, Floats], part: dict[int, Floats]) -> dict[in
 
 
 def to_dense(dtype: Any, block: Block) -> Array:
-    return _add_rows(block, np.arange(block.shape[0]), np.zeros(block.shape, dtype))
-
-
-def _add_rows(block: Block, targets: Ints, out: Array) -> Array:
+    out = np.zeros(block.shape, dtype)
     for run, rows in block.tiles():
-        kernels.add_rows(rows, targets[run], out)
+        kernels.add_rows(rows, np.arange(len(rows.starts)), out[run])
     return out
 
 

@@ -157,6 +157,16 @@ def add_rows(rows: Rows, targets: Ints, out: Array) -> None:
             out[target, columns[k]] += values[k]
 
 
+@kernel
+def count_rows(rows: Rows, targets: Ints, out: Array) -> None:
+    """The same with 1 for each value that is not zero."""
+    values, columns = rows.values, rows.columns
+    for i in range(len(targets)):
+        target = np.uint64(targets[i])
+        for k in range(np.uint64(rows.starts[i]), np.uint64(rows.stops[i])):
+            out[target, columns[k]] += values[k] != 0
+
+
 @kernel(fastmath={"contract"})
 def add_dot(rows: Rows, slots: Ints, weights: Floats, out: Floats) -> None:
     """`out += rows @ W`, where `W[j]` is `weights[slots[j]]`, or zeros if that slot is -1."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from .._types import Array, Floats, Ints
-from . import blocks, moments
+from . import blocks, kernels, moments
 from .grams import GramLayout
 from .moments import Moments
 from .reading import Block, Reading
@@ -97,17 +97,19 @@ class Matrix:
         With `unlogged`, the same pass gives the peaks and the sums of `self.unlogged()`. The matrix
         must then have no offsets.
         """
-        function = partial(moments.of_block, unlogged, self._log_of_base)
+        function = partial(moments.of_block, n_labels, unlogged, self._log_of_base)
         total = self._reduce_by_label(function, partial(moments.add, n_labels), labels)
         return moments.for_all_labels(n_labels, total)
 
     def label_sums(self, labels: Ints, n_labels: int) -> Floats:
         """The sums of `moments` alone."""
-        out = np.zeros((n_labels, self.shape[1]))
-        sums = self._reduce_by_label(blocks.label_sums, blocks.add_label_sums, labels)
-        for label, row in sums.items():
-            out[label] = row
-        return out
+        return self._label_sums(kernels.add_rows, np.float64, labels, n_labels)
+
+    def label_counts(self, labels: Ints, n_labels: int) -> Array:
+        """The counts of `moments` alone, in a small unsigned type. Offsets are left out."""
+        dtype = np.uint16 if np.bincount(labels).max(initial=0) < 2**16 else np.uint32
+        stored = replace(self, unlog=0.0, scales=None, log=False, offsets=None)
+        return stored._label_sums(kernels.count_rows, dtype, labels, n_labels)
 
     def counts(self) -> Array:
         """Each gene's number of non-zero values."""
@@ -198,6 +200,15 @@ class Matrix:
             return self._reduce(function, add, labels)
         order = by_label(labels)
         return self.take_rows(order)._reduce(function, add, labels[order])
+
+    def _label_sums(
+        self, add_rows: Callable[..., None], dtype: Any, labels: Ints, n_labels: int
+    ) -> Array:
+        out = np.zeros((n_labels, self.shape[1]), dtype)
+        function = partial(blocks.label_sums, add_rows, dtype)
+        for label, row in self._reduce_by_label(function, blocks.add_label_sums, labels).items():
+            out[label] = row
+        return out
 
     @property
     def _log_of_base(self) -> float:

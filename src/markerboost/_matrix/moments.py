@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._types import Array, Floats, Ints
+from .._types import Array, Bools, Floats, Ints
 from . import kernels
 from .reading import Block
 from .sampling import by_label
@@ -32,9 +32,7 @@ class Moments(NamedTuple):
         """Those of no cells."""
         moments = cls.empty(np.zeros(n_labels, np.int64), n_genes, unlogged)
         # Pages from `np.zeros` would fault twice: when they are read, and when they are added to.
-        for name in _ADDITIVE:
-            getattr(moments, name).fill(0)
-        moments.peaks.fill(-np.inf)
+        moments.clear(slice(None))
         return moments
 
     @classmethod
@@ -58,6 +56,12 @@ class Moments(NamedTuple):
     @property
     def has_unlogged(self) -> bool:
         return bool(self.peaks.shape[1])
+
+    def clear(self, labels: Bools | slice) -> None:
+        """Give some labels the statistics of no cells."""
+        for name in _ADDITIVE:
+            getattr(self, name)[labels] = 0
+        self.peaks[labels] = -np.inf
 
     def take_genes(self, genes: Ints) -> Self:
         arrays = (a.take(genes, axis=-1) if a.shape[-1] else a for a in self[1:])
@@ -86,13 +90,20 @@ _ADDITIVE = "sums", "squares", "counts", "unlogged_sums", "unlogged_squares"
 type Partial = tuple[Ints, Moments]
 
 
-def of_block(unlogged: bool, log_of_base: float, block: Block, labels: Ints) -> Partial:
-    sizes = np.bincount(labels)
-    present = np.flatnonzero(sizes)
+def of_block(
+    n_labels: int, unlogged: bool, log_of_base: float, block: Block, labels: Ints
+) -> Partial:
+    sizes = np.bincount(labels, minlength=n_labels)
+    # A few rows of zeros cost less than moving all the others to their places later.
+    present = (
+        np.flatnonzero(sizes) if 2 * np.count_nonzero(sizes) < n_labels else np.arange(n_labels)
+    )
     n_genes = block.shape[1]
     moments = Moments.empty(sizes[present], n_genes, unlogged)
+    moments.clear(moments.sizes == 0)
+    filled = np.flatnonzero(moments.sizes)
     ends = np.full(len(labels), -1)
-    ends[moments.sizes.cumsum() - 1] = np.arange(len(present))
+    ends[moments.sizes[filled].cumsum() - 1] = filled
     totals = np.zeros(n_genes, kernels.TOTALS)
     totals["high"] = -np.inf
     totals["low"] = np.inf

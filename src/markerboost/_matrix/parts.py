@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from itertools import batched
 
 import numpy as np
 from scipy import sparse
@@ -58,9 +57,10 @@ def together[R](
         return []
     if views[0].source.any_order:
         return _each_alone(views, tasks)
-    batches = batched(range(len(views)), max(_MOST_BYTES // max(size, 1), 1), strict=False)
+    step = max(_MOST_BYTES // max(size, 1), 1)
     totals: dict[int, R] = {}
-    for batch in batches:
+    for first in range(0, len(views), step):
+        batch = range(len(views))[first : first + step]
         totals |= _in_one_pass({k: views[k] for k in batch}, {k: tasks[k] for k in batch}, add)
     return [totals[k] for k in range(len(views))]
 

@@ -1,47 +1,65 @@
 """The genes that `min_fraction` would turn down in every subset. Refits need not read them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from .._solvers.block_sums import MOST_BYTES
 from .._solvers.dataset import Contrast, Dataset
 from .._solvers.screening import Filters
-from .._types import Bools
+from .._types import Array, Bools
 from .splits import Split
 
 # If a larger share of the genes is left, dropping the others saves less than it costs.
 _MOST_KEPT = 0.6
 
 
+class Rare(NamedTuple):
+    """With the genes that are not allowed."""
+
+    genes: Bools
+    seen: Array  # blocks × labels × bits: the allowed ones that are not all zero there
+
+
 def rare_genes(
     dataset: Dataset, contrasts: Sequence[Contrast], filters: Filters, split: Split
-) -> Bools | None:
-    """With the genes that are not allowed. One pass; `None` if there are too few."""
+) -> Rare | None:
+    """One pass; `None` if there are too few."""
     has_groups = all(contrast.column is None for contrast in contrasts)
     detects = filters.min_fraction and dataset.scale != "signed"
     # Covariates may explain a rare gene fully, and it would then have no share of the noise level.
     if not has_groups or not detects or dataset.covariates.rank:
         return None
+    n_blocks, n_genes = split.subsets.shape[1], len(dataset.allowed)
+    n_pairs = n_blocks * dataset.n_labels
+    if n_pairs * n_genes > MOST_BYTES // 2:
+        return None
     cells = np.flatnonzero(split.blocks >= 0)
-    labels, n_labels = dataset.labels[cells], dataset.n_labels
-    counts = dataset.matrix.take_rows(cells).moments(labels, n_labels).counts
-    n_pairs = split.subsets.shape[1] * n_labels
-    per_block = np.bincount(split.blocks[cells] * n_labels + labels, minlength=n_pairs)
-    sizes = split.subsets @ per_block.reshape(-1, n_labels)
+    pairs = split.blocks[cells] * dataset.n_labels + dataset.labels[cells]
+    counts = dataset.matrix.take_rows(cells).label_counts(pairs, n_pairs)
+    counts = counts.reshape(n_blocks, -1, n_genes)
+    sizes = np.bincount(pairs, minlength=n_pairs).reshape(n_blocks, -1)
+    fewest_blocks = max(int(split.subsets.sum(axis=1).min()), 1)
+    kept = np.zeros(n_genes, bool)
 
-    def smallest(side: Bools) -> int:
-        return max(int(sizes[:, side].sum(axis=1).min()), 1)
+    def keep_common(found: Array, side: Bools) -> None:
+        """A gene is kept if it would pass in its best blocks. `found` is blocks × genes."""
+        needed = (1 - 1e-9) * filters.min_fraction * sizes[:, side].sum(axis=1, keepdims=True)
+        genes = np.flatnonzero(~kept & (found > needed).any(axis=0))
+        excess = np.sort(found[:, genes] - needed, axis=0)
+        kept[genes] = excess[-fewest_blocks:].sum(axis=0) > 0
 
-    # A gene is kept if it would pass with all its non-zero values in the smallest subset.
-    kept = np.zeros(len(dataset.allowed), bool)
     for alike in dataset.by_cells(contrasts):
-        total = counts[alike[0].labels].sum(axis=0)
+        total = counts[:, alike[0].labels].sum(axis=1, dtype=int) if filters.sign <= 0 else 0
         for contrast in alike:
-            inside = counts[contrast.group].sum(axis=0)
+            inside = counts[:, contrast.group].sum(axis=1, dtype=int)
             if filters.sign >= 0:
-                kept |= inside / smallest(contrast.group) >= filters.min_fraction
+                keep_common(inside, contrast.group)
             if filters.sign <= 0:
-                kept |= (total - inside) / smallest(contrast.reference) >= filters.min_fraction
+                keep_common(total - inside, contrast.reference)
     kept &= dataset.allowed
     kept[np.concatenate([contrast.mandatory for contrast in contrasts])] = True
-    return ~kept if 0 < kept.mean() < _MOST_KEPT else None
+    if not 0 < kept.mean() < _MOST_KEPT:
+        return None
+    return Rare(~kept, np.packbits(counts > 0, axis=2) & np.packbits(~kept & dataset.allowed))

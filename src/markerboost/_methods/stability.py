@@ -102,7 +102,7 @@ def find_stability(
 
 
 def _grams_of_leaders(refits: Refits, votes: Mapping[str, _Votes]) -> dict[str, Gram]:
-    targets = [target for target in refits.targets() if target.contrast.name in votes]
+    targets = [target for name, target in refits.whole.items() if name in votes]
     names = [target.contrast.name for target in targets]
     sets = [refits.genes.searchsorted(np.sort(votes[name].leaders)) for name in names]
     return dict(zip(names, grams([target.design for target in targets], sets), strict=True))

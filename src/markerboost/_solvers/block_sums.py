@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._matrix import Matrix
 from .._matrix.sampling import members_of
 from .._types import Array, Bools, Floats, Ints
 from . import sums
@@ -46,8 +45,8 @@ def batches(
 class BlockSums:
     """`blocks` has a code per cell, or -1 for none; by default all cells are in one block.
 
-    `dropped` has allowed genes that the data set lacks, each with zeros. Designs count those that
-    vary in their cells.
+    `dropped` is blocks × labels × bits, set where a gene that the data set lacks is seen. These
+    genes all have zeros, and designs count those that vary in their cells.
 
     Attributes
     ----------
@@ -61,7 +60,7 @@ class BlockSums:
         dataset: Dataset,
         contrasts: Sequence[Contrast],
         blocks: Ints | None = None,
-        dropped: Matrix | None = None,
+        dropped: Array | None = None,
     ) -> None:
         self._dataset = dataset
         self._blocks = np.zeros_like(dataset.labels) if blocks is None else blocks
@@ -80,7 +79,7 @@ class BlockSums:
         self._strata = [names[cells[firsts]] for cells in self._cells]
         parts = np.where(strata < 0, -1, strata * self._n_blocks + self._blocks)
         self._parts = members_of(parts)
-        self._seen = {} if dropped is None else _seen_by_part(dropped, parts)
+        self._dropped = dropped
         self._labels = [labels[part // self._n_blocks] for part in self._parts]
         size = sum(sums.n_bytes(dataset, len(present)) for present in self._labels)
         self.room = max(MOST_BYTES - size, int(len(self._parts) == 1))
@@ -136,15 +135,7 @@ class BlockSums:
 
     def _n_dropped(self, k: int, blocks: Bools) -> int:
         """A gene that has zeros varies wherever it is seen."""
-        if not self._seen:
+        if self._dropped is None:
             return 0
-        seen = np.bitwise_or.reduce([self._seen[part] for part in self._parts_of(k, blocks)])
-        return int(np.bitwise_count(seen).sum())
-
-
-def _seen_by_part(matrix: Matrix, parts: Ints) -> dict[int, Array]:
-    """A bit for each gene that is not all zero in a part."""
-    cells = np.flatnonzero(parts >= 0)
-    names, rows = renumbered(parts[cells])
-    counts = matrix.take_rows(cells).moments(rows, len(names)).counts
-    return dict(zip(names.tolist(), np.packbits(counts > 0, axis=1), strict=True))
+        seen = self._dropped[np.ix_(np.flatnonzero(blocks), self._alike[k][0].labels)]
+        return int(np.bitwise_count(np.bitwise_or.reduce(seen, axis=(0, 1))).sum())

@@ -173,6 +173,10 @@ class Design:
         # With a single loading, `@` and plain indexing are several times slower.
         return np.dot(left, self._loadings.take(columns, axis=0).T)
 
+    def loadings(self, genes: Ints) -> tuple[Floats, Floats]:
+        """`left @ right.T` is what `explained` gives for these genes, in less room."""
+        return self._signed_loadings.take(genes, axis=0), self._loadings.take(genes, axis=0)
+
     def by_spread(self, genes: Ints) -> Ints:
         """An order for iterative solvers that depends on the values, not on the genes' order."""
         return genes[np.argsort(-self.norms[genes], kind="stable")]

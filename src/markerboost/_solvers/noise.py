@@ -62,10 +62,9 @@ class NoiseFilter:
         signs = np.sign(products) * (1 if response.sizes[0] == n_few else -1)
         peaks = self._sides.peaks(response.rows, genes)
         extremes = np.where(signs > 0, peaks, design.stats.lows[genes])
-        points, shares = tails.atoms(self._sides.fitted(response.rows, genes), extremes)
-        values = (signs * points).reshape(-1, len(genes))
-        cells = (shares * np.array(response.sizes)[:, None]).reshape(values.shape)
+        tally = self._sides.fitted(response.rows, genes)
+        values, cells = tails.atoms(tally, extremes, response.sizes)
         # The points are those before the covariates, so the variance may be no less than theirs.
         variances = np.maximum(response.variances[genes], design.spreads[genes] ** 2)
         z_scores = np.abs(products) / np.sqrt(response.norm * variances)
-        return tails.permutation_exponent(values, cells, z_scores, n_few, n_many)
+        return tails.permutation_exponent(signs * values, cells, z_scores, n_few, n_many)

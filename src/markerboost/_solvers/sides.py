@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._matrix.jit import kernel
 from .._types import Array, Floats, Ints
 from .design import Design
 
@@ -43,16 +44,12 @@ class Sides:
     def unlogged_means(self, rows: Ints, genes: Ints) -> Floats:
         """2 × genes: the group's, and what the reference would have with the group's covariates."""
         design = self.design
-        is_log = design.dataset.scale == "log"
-        table = self._stats.unlogged_sums if is_log else self._stats.sums
-        totals = self._unlogged_totals if is_log else self._fitted_totals
-        size = self._size(rows)
-        inside = _total(table, rows, genes)
-        is_seen = design.counts.take(genes) > _total(self._stats.counts, rows, genes)
-        group = inside / size
-        reference = (totals[1].take(genes) - inside) * is_seen / (design.n_cells - size)
+        tally = self.unlogged(rows, genes)
+        means = tally.sums / tally.sizes
         if not design.covariates.rank:
-            return np.array([group, reference])
+            return means
+        group, reference = means
+        size = int(tally.sizes[0, 0])
         coordinates = design.label_coordinates[rows].sum(axis=0)
         norm = size * (design.n_cells - size) / design.n_cells
         products = norm * (group - reference) - coordinates @ design.unlogged_loadings[:, genes]
@@ -62,43 +59,52 @@ class Sides:
     def peaks(self, rows: Ints, genes: Ints) -> Floats:
         """Per side, a value that none of its cells exceeds."""
         if not self._stats.has_unlogged:
-            return self._stats.highs[genes]
+            return np.array([self._stats.highs[genes]] * 2)
         peaks = self._stats.peaks.take(genes, axis=1)
         inside = peaks[rows].max(axis=0)
         peaks[rows] = -np.inf
         return np.array([inside, peaks.max(axis=0)])
 
     @cached_property
-    def _fitted_totals(self) -> list[Array]:
-        return [self.design.counts, self._stats.sums.sum(axis=0), self._stats.squares.sum(axis=0)]
+    def _fitted_totals(self) -> tuple[Array, ...]:
+        return self.design.counts, self._stats.sums.sum(axis=0), self._stats.squares.sum(axis=0)
 
     @cached_property
-    def _unlogged_totals(self) -> list[Array]:
+    def _unlogged_totals(self) -> tuple[Array, ...]:
         tables = self._stats.unlogged_sums, self._stats.unlogged_squares
-        return [self.design.counts, *(table.sum(axis=0) for table in tables)]
+        return self.design.counts, *(table.sum(axis=0) for table in tables)
 
     def _split(
-        self, rows: Ints, genes: Ints, tables: tuple[Array, ...], totals: list[Array]
+        self, rows: Ints, genes: Ints, tables: tuple[Array, ...], totals: tuple[Array, ...]
     ) -> Tally:
-        size = self._size(rows)
+        size = sum(self._stats.sizes[rows].tolist())
         split = np.empty((3, 2, len(genes)))
-        for sides, table, total in zip(split, tables, totals, strict=True):
-            sides[0] = _total(table, rows, genes)
-            sides[1] = total.take(genes) - sides[0]
-        # Subtraction may leave a rounding error where there is nothing.
-        split[1:, 1] *= split[0, 1] > 0
+        _fill_sides(rows, genes, tables, totals, split)
         return Tally(np.array([[size], [self.design.n_cells - size]]), *split)
 
-    def _size(self, rows: Ints) -> int:
-        return sum(self._stats.sizes[rows].tolist())
 
-
-def _total(table: Array, rows: Ints, genes: Ints) -> Array:
-    first, *others = (table[row].take(genes) for row in rows.tolist())
-    return sum(others, first)
+@kernel
+def _fill_sides(rows: Ints, genes: Ints, tables: tuple, totals: tuple, out: Floats) -> None:
+    """`tables`, their `totals` and `out` each have counts, sums and squares."""
+    for k in range(len(genes)):
+        gene = genes[k]
+        count = total = square = 0.0
+        for r in range(len(rows)):
+            count += tables[0][rows[r], gene]
+            total += tables[1][rows[r], gene]
+            square += tables[2][rows[r], gene]
+        out[0, 0, k] = count
+        out[1, 0, k] = total
+        out[2, 0, k] = square
+        # Subtraction may leave a rounding error where there is nothing.
+        is_seen = totals[0][gene] > count
+        out[0, 1, k] = totals[0][gene] - count
+        out[1, 1, k] = (totals[1][gene] - total) * is_seen
+        out[2, 1, k] = (totals[2][gene] - square) * is_seen
 
 
 def median(values: Floats) -> float:
     """`np.median` spends most of its time on checks if the values are few."""
-    ordered = np.sort(values)
-    return float(ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+    middle = len(values) // 2
+    parted = np.partition(values, middle)
+    return float(parted[middle] + parted[: middle + len(values) % 2].max()) / 2

@@ -31,23 +31,38 @@ def most_exponent(n_few: float, n_many: float) -> float:
     return math.lgamma(n_few + n_many + 1) - math.lgamma(n_few + 1) - math.lgamma(n_many + 1)
 
 
-def atoms(tally: Tally, extremes: Floats) -> tuple[Floats, Floats]:
-    """Each side's values as three points: 3 × 2 × genes values, and their shares of its cells.
+def atoms(tally: Tally, extremes: Floats, sizes: tuple[float, float]) -> tuple[Floats, Floats]:
+    """Each side's values as three points: 6 × genes values, and their shares of its `sizes`.
 
     One point is zero. The others have the mean and variance of the non-zero values, with as many
     cells at the `extremes` as these allow: no real values have a heavier tail on that side.
     """
-    counts = np.maximum(tally.counts, 1)
-    means = tally.sums / counts
-    variances = tally.squares / counts - means**2
-    gaps = extremes - means
-    varies = (variances > 1e-10 * means**2) & (gaps != 0)
-    variances *= varies
-    gaps[~varies] = 1.0
-    at_extreme = tally.counts * variances / (variances + gaps**2)
-    values = [np.zeros(means.shape), means - variances / gaps, means + gaps * varies]
-    cells = [tally.sizes - tally.counts, tally.counts - at_extreme, at_extreme]
-    return np.array(values), np.array(cells) / tally.sizes
+    values, cells = np.zeros((2, 6, extremes.shape[1]))
+    _fill_atoms(tally, extremes, (float(sizes[0]), float(sizes[1])), values, cells)
+    return values, cells
+
+
+@kernel
+def _fill_atoms(
+    tally: Tally, extremes: Floats, sizes: tuple[float, float], values: Floats, cells: Floats
+) -> None:
+    for side in range(2):
+        n_cells = tally.sizes[side, 0]
+        for j in range(values.shape[1]):
+            count = tally.counts[side, j]
+            mean = variance = at_extreme = 0.0
+            if count:
+                mean = tally.sums[side, j] / count
+                variance = tally.squares[side, j] / count - mean * mean
+            gap = extremes[side, j] - mean
+            values[2 + side, j] = values[4 + side, j] = mean
+            if variance > 1e-10 * mean * mean and gap != 0:
+                at_extreme = count * variance / (variance + gap * gap)
+                values[2 + side, j] -= variance / gap
+                values[4 + side, j] += gap
+            cells[side, j] = (n_cells - count) / n_cells * sizes[side]
+            cells[2 + side, j] = (count - at_extreme) / n_cells * sizes[side]
+            cells[4 + side, j] = at_extreme / n_cells * sizes[side]
 
 
 def permutation_exponent(

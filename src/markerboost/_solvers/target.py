@@ -34,6 +34,7 @@ class Target(NamedTuple):
     n_eligible: int  # genes that chance could have made candidates
     start: Floats | float = 0.0  # mandatory coefficients that `y` is already the residual of
     head_start: HeadStart | None = None
+    gram: Floats | None = None  # of all `genes`, with which boosting reads no cell
 
     @property
     def n_given(self) -> int:

@@ -13,7 +13,7 @@ from ..path import Path, shortfall
 from ..target import Target
 from .certify import boost_certified
 from .fetch import GramCache, boost_fetching
-from .steps import Steps
+from .steps import Steps, boost_whole
 
 MAX_STEPS = 100_000
 
@@ -77,9 +77,9 @@ class Boosting:
 
     def boost(self, targets: Sequence[Target], cache: GramCache | None = None) -> list[Steps]:
         """The steps of each target."""
-        found = {}
+        found = {t: boost_whole(y, self) for t, y in enumerate(targets) if y.gram is not None}
         # Only `fetch` can use a cache, or run the targets one after another.
-        if cache is None and self.independent:
+        if cache is None and self.independent and not found:
             found = boost_certified(targets, self)
         left = [t for t in range(len(targets)) if t not in found]
         found.update(

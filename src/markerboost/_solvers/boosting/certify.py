@@ -23,6 +23,8 @@ from .steps import GramRows, Steps, take_steps
 if TYPE_CHECKING:
     from . import Boosting
 
+# The Gram matrix of so few candidates costs less than the passes that a proof may take.
+_FEW_GENES = 100
 # Beyond these, whole Gram columns are cheaper.
 _MOST_STEPS, _MOST_GENES, _MOST_PROBE_PASSES = 80, 320, 4
 # The same for a working set of all candidates: its genes, and the Gram entries of all such sets.
@@ -42,7 +44,7 @@ def boost_certified(targets: Sequence[Target], options: Boosting) -> dict[int, S
     """The steps of the targets for which the proof comes cheaply, by their places."""
     expected_steps = options.most_steps if options.n_genes is None else 2 * options.n_genes
     if expected_steps <= _MOST_STEPS or not targets:
-        searches = {t: _Search(target, options, target.leaders) for t, target in enumerate(targets)}
+        searches = {t: _Search(target, options, _first(target)) for t, target in enumerate(targets)}
     else:
         # The bound is loose on a long path, but with every gene inside none is needed.
         most = _most_whole(targets)
@@ -65,6 +67,12 @@ def boost_certified(targets: Sequence[Target], options: Boosting) -> dict[int, S
             elif not search.grow():
                 del searches[t]
     return found
+
+
+def _first(target: Target) -> Ints:
+    """The working set to start from."""
+    is_whole = len(target.genes) <= _FEW_GENES and target.head_start is None
+    return np.arange(len(target.genes)) if is_whole else target.leaders
 
 
 def _probe(searches: Sequence[_Search]) -> None:

@@ -94,6 +94,14 @@ def take_steps(
     return Steps(places[picks], scores, places[runners_up], among[members], after, before)
 
 
+def boost_whole(target: Target, options: Boosting) -> Steps:
+    """For a target that has its `gram`."""
+    assert target.gram is not None
+    places = np.arange(len(target.genes))
+    rows = GramRows(target.gram, places, places)
+    return take_steps(target, options, places, rows, np.full(len(places), options.nu))
+
+
 def _mandatory(target: Target, among: Ints, gram: GramRows) -> _Mandatory:
     places = among.searchsorted(target.mandatory)
     genes = target.genes[target.mandatory]

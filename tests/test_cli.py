@@ -253,6 +253,15 @@ def test_scaled_genes_under_ids_beside_raw(adata):
     assert set(table("markers")["names"]) <= set(scaled.var_names)
 
 
+def test_a_model_of_the_markers_alone(counts):
+    run(f"{FIND} --no-figures --evaluate --n-folds 2 --no-tiebreakers")
+    mb.tl.allboost(counts, "cell_type")
+    mb.tl.evaluate(counts, n_folds=2, tiebreakers=False)
+    assert_allclose(table("summary")["f1"], mb.get.summary_df(counts)["f1"])
+    assert set(mb.load_model("out/model.json").genes) == set(table("markers")["names"])
+    assert "further genes" not in Path("out/report.html").read_text("utf-8")
+
+
 def test_explain(counts):
     run(f"{FIND} --csv-only --explain gene_1 --explain gene_399")
     mb.tl.allboost(counts, "cell_type")

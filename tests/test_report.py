@@ -1,4 +1,5 @@
 import base64
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -148,6 +149,24 @@ def test_users_text_stays_text(adata):
     page = report(adata, gene_symbols="symbol", title=ATTACK)
     assert not {"script", "img"} & {tag for tag, _ in page.tags}
     assert page.row(ATTACK + "γδ")[2].startswith(ATTACK + "gene_")
+
+
+def test_lower_genes_and_backups_are_shown_for_what_they_are(adata):
+    adata.var["symbol"] = adata.var_names.str.upper()
+    mb.tl.allboost(adata, "cell_type", direction="both")
+    mb.tl.panel(adata, "cell_type", n_genes=3)
+    page = report(adata, gene_symbols="symbol")
+    markers = mb.get.markers_df(adata, gene_symbols="symbol")
+    lower = set(markers["symbol"][markers["coefficient"] < 0])
+    assert set(re.findall(r"(GENE_\d+) \(low\)", page.text)) == lower != set()
+    assert "gene_" not in page.text.partition("Settings Methods")[2].partition("Settings")[0]
+
+
+def test_results_of_format_1():
+    adata = anndata.read_h5ad(Path(__file__).parent / "data" / "results_1.h5ad")
+    page = report(adata, figures=True)
+    assert not [tag for tag, attributes in page.tags if attributes.get("class") == "problem"]
+    assert [tag for tag, _ in page.tags].count("section") == len(adata.uns) + 2
 
 
 def test_other_kinds_of_fit(adata):

@@ -98,6 +98,8 @@ def _likely_name(names: pd.DataFrame | None, group: str) -> str:
 
 def _groups(source: Source, names: pd.DataFrame | None) -> list[Group]:
     markers = source.genes(get.markers_df)
+    is_lower = (markers["coefficient"] < 0) & ~markers["mandatory"]
+    markers["names"] = markers["names"].mask(is_lower, markers["names"] + " (low)")
     rows = markers.groupby("group").indices
     by_level = [name for name in markers if name.startswith("pct_nz_group_")]
     markers = markers.filter(_GENE_COLUMNS + by_level + _CHECK_COLUMNS)
@@ -158,10 +160,11 @@ def _responses(source: Source) -> Values:
                 "lower": effects[effects < 0].sort_values().index,
                 "types": summary.filter(_RESPONSE_COLUMNS),
                 "genes": rows.filter(_RESPONSE_GENE_COLUMNS),
-                "figure": source.plot("responses", group=name),
+                "figure": source.plot("responses", group=name, n_genes=2, n_shared=6),
             }
         )
-    return {"conditions": conditions}
+    within = source.result().params["within"]
+    return {"conditions": conditions, "embedding": source.embedding(within)}
 
 
 def _panel(source: Source) -> Values:
@@ -173,6 +176,7 @@ def _panel(source: Source) -> Values:
             ["group", "n_cells", "n_markers", "recall", "precision", "confused_with", "reason"]
         ),
         "lost": summary["group"][~summary["found"]].tolist() if "found" in summary else [],
+        "embedding": source.embedding(source.result().params["groupby"]),
         "curve": source.plot("panel"),
         "figure": source.plot("dotplot", standard_scale="var"),
     }

@@ -38,9 +38,13 @@ class Source:
         return _results.read(self.adata, self.key, responses=True)
 
     def genes(self, reader: Callable[..., pd.DataFrame]) -> pd.DataFrame:
-        """A table of `get` whose `names` are those to show."""
+        """A table of `get` with the genes under the names to show."""
         table = reader(self.adata, key=self.key, gene_symbols=self.gene_symbols)
-        return table.assign(names=table[self.symbol_column() or "names"])
+        if symbols := self.symbol_column():
+            table["names"] = table[symbols]
+            if f"backups_{symbols}" in table:
+                table["backups"] = table[f"backups_{symbols}"]
+        return table
 
     def symbol_column(self) -> str | None:
         return shown_column(self.adata, self.result(), self.gene_symbols)

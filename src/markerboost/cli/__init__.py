@@ -115,7 +115,12 @@ def tree(**values: Any) -> None:
     help="A column of obs, such as a condition. Genes must mark a group within each of its levels.",
 )
 @click.option("--stability", is_flag=True, help="Count how often genes return in half-samples.")
-@click.option("--evaluate", is_flag=True, help="Score the signatures on held-out cells.")
+@click.option("--evaluate", is_flag=True, help="Score the model on held-out cells.")
+@click.option(
+    "--tiebreakers/--no-tiebreakers",
+    default=True,
+    help="Whether the model has further genes for close groups (the default), or only the markers.",
+)
 @click.option("--n-subsamples", type=int, metavar="N", help="For --stability: half-samples (100).")
 @click.option("--n-folds", type=int, metavar="N", help="For --evaluate: folds (5).")
 @click.option(

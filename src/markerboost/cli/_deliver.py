@@ -32,6 +32,7 @@ class Results:
     large_tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # not for the workbook
     plots: Mapping[str, str] = field(default_factory=dict)  # a function of `pl` for each file
     model: str | None = None
+    tiebreakers: bool = True  # of the model
 
 
 def deliver(adata: AnnData, results: Results, folder: Folder) -> None:
@@ -49,7 +50,7 @@ def deliver(adata: AnnData, results: Results, folder: Folder) -> None:
             if not options.no_figures:
                 failures |= _save_figures(adata, results, drafts, options)
             if results.model:
-                failures |= _save_model(adata, results.key, drafts / results.model, options)
+                failures |= _save_model(adata, results, drafts / results.model, options)
             figures = not (options.no_figures or failures)
             source = Source(adata, results.key, options.gene_symbols, figures, given)
             failures |= _attempt("report", lambda: folder.add_to_report(make_part(source)))
@@ -91,12 +92,17 @@ def _save_figures(adata: AnnData, results: Results, folder: Path, options: Optio
     return failures
 
 
-def _save_model(adata: AnnData, key: str, path: Path, options: Options) -> Failures:
+def _save_model(adata: AnnData, results: Results, path: Path, options: Options) -> Failures:
     def save() -> None:
-        model = get.model(adata, key=key, gene_symbols=options.gene_symbols, n_jobs=options.n_jobs)
-        model.save(path)
+        get.model(
+            adata,
+            key=results.key,
+            tiebreakers=results.tiebreakers,
+            gene_symbols=options.gene_symbols,
+            n_jobs=options.n_jobs,
+        ).save(path)
 
-    no_genes = _results.read(adata, key).table("markers").empty
+    no_genes = _results.read(adata, results.key).table("markers").empty
     return _attempt(path.name, save, *[ValueError] * no_genes)
 
 

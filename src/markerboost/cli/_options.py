@@ -157,6 +157,7 @@ class FindOptions(FitOptions):
     noise_level: float | Literal["none"] | None
     stability: bool
     evaluate: bool
+    tiebreakers: bool
     sample_key: str | None
     n_subsamples: int | None
     n_folds: int | None

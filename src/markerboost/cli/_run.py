@@ -96,7 +96,8 @@ def find(options: FindOptions) -> None:
             tl.stability(adata, **resampling, **_given(n_subsamples=options.n_subsamples))
             checks["stability"] = get.stability_df(adata, gene_symbols=symbols)
         if options.evaluate:
-            tl.evaluate(adata, **resampling, **_given(n_folds=options.n_folds))
+            folds = _given(n_folds=options.n_folds)
+            tl.evaluate(adata, tiebreakers=options.tiebreakers, **resampling, **folds)
             checks["confusion"] = get.confusion_df(adata).reset_index(allow_duplicates=True)
         tables = {
             "markers": get.markers_df(adata, gene_symbols=symbols),
@@ -112,7 +113,8 @@ def find(options: FindOptions) -> None:
             workbook="markers.xlsx",
             plots={name: name for name in ["dotplot", "coefficients", "paths", *checks]},
             model="model.json",
-            text=_signatures_text(adata, "markerboost", symbols),
+            tiebreakers=options.tiebreakers,
+            text=_signatures_text(adata, symbols),
         )
         deliver(adata, results, folder)
 
@@ -233,6 +235,12 @@ def autoencoder(options: AutoencoderOptions) -> None:
             tl.stability(adata, key=key, rng=options.rng, n_jobs=options.n_jobs, **given)
             checks["program_stability"] = get.stability_df(adata, key=key, gene_symbols=symbols)
         summary = get.summary_df(adata, key=key)
+        genes = Source(adata, key, symbols).genes(get.markers_df)
+        rising = genes[genes["coefficient"] > 0].groupby("group")["names"].agg(" ".join)
+        lines = [
+            f"{row.group}  {rising.get(row.group, f'({row.reason})')}"
+            for row in summary.itertuples()
+        ]
         scores = pd.DataFrame(adata.obsm[key], adata.obs_names, summary["group"])
         results = Results(
             key=key,
@@ -244,7 +252,7 @@ def autoencoder(options: AutoencoderOptions) -> None:
             large_tables={"program_scores": scores.reset_index(names="cell")},
             workbook="programs.xlsx",
             plots={"programs": "coefficients"},
-            text=_signatures_text(adata, key, symbols),
+            text="\n".join(lines),
         )
         deliver(adata, results, folder)
 
@@ -257,7 +265,7 @@ def demo(out: Path) -> None:
 
     adata = sc.datasets.pbmc68k_reduced()
     tl.allboost(adata, "bulk_labels", layer="counts", normalize=True)
-    click.echo(_signatures_text(adata, "markerboost"))
+    click.echo(_signatures_text(adata))
     path = out / "markerboost_demo.png"
     page = path.with_suffix(".html")
     try:
@@ -320,10 +328,10 @@ def _names(adata: AnnData, key: str, options: FitOptions) -> pd.DataFrame | None
     return get.names_df(adata, key=key)
 
 
-def _signatures_text(adata: AnnData, key: str, gene_symbols: str | None = None) -> str:
-    shown = Source(adata, key, gene_symbols).symbol_column()
-    signatures = get.marker_dict(adata, key=key, gene_symbols=shown)
-    summary = get.summary_df(adata, key=key)
+def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:
+    shown = Source(adata, "markerboost", gene_symbols).symbol_column()
+    signatures = get.marker_dict(adata, gene_symbols=shown)
+    summary = get.summary_df(adata)
     genes = [" ".join(signatures[row.group]) or f"({row.reason})" for row in summary.itertuples()]
     return _aligned(summary["group"].tolist(), summary["n_cells"].tolist(), genes)
 

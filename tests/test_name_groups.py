@@ -92,8 +92,20 @@ def test_every_layout_gives_the_same_names(blood, tmp_path):
     weights = LONG.assign(Direction=np.where(LONG["Direction"] == "positive", 0.5, -1))
     weights.columns = ["source", "target", "weight"]
     lower = {name: " ".join(genes * 2).lower() for name, genes in KNOWN.items()}
+    raised = JOINED.replace("-", "\N{SUPERSCRIPT MINUS}", regex=True)
+    dashes = LONG.replace({"positive": "+", "negative": "\N{EN DASH}"})
     expected = named(blood, KNOWN)
-    tables = [LONG, JOINED, JOINED.set_index("Label"), SCTYPE, lists, weights, lower]
+    tables = [
+        LONG,
+        JOINED,
+        JOINED.set_index("Label"),
+        SCTYPE,
+        lists,
+        weights,
+        lower,
+        raised,
+        dashes,
+    ]
     for known in [*tables, *tmp_path.iterdir(), str(tmp_path / "long.tsv")]:
         pd.testing.assert_frame_equal(named(blood, known), expected)
 

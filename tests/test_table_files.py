@@ -31,6 +31,12 @@ def test_text_as_people_save_it(tmp_path, text):
     assert cells(tmp_path / "a.csv") == cells(tmp_path / "a.csv.gz") == EXPECTED
 
 
+def test_row_numbers_from_r_need_no_header(tmp_path):
+    (tmp_path / "a.tsv").write_text('"type"\t"genes"\n"1"\t"B"\t"CD19"\n"2"\t"T"\t"CD3D"\n')
+    table = read_table(tmp_path / "a.tsv")
+    assert table[["type", "genes"]].to_numpy().tolist() == [["B", "CD19"], ["T", "CD3D"]]
+
+
 def test_a_workbook(tmp_path):
     table = pd.DataFrame(EXPECTED, columns=["type", "genes"]).replace("-", None)
     table.to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)

@@ -144,6 +144,48 @@ def test_a_continuum_has_no_gap_wherever_it_is_cut(draw):
     assert "distinct" not in verdicts
 
 
+def test_a_long_continuum_does_not_swallow_a_type_beyond_its_end():
+    random = np.random.default_rng(0)
+    places = np.append(np.sort(random.uniform(0, 3, 600)), np.full(150, 3.9))
+    folds = np.outer(places, program(0, 0.7) - program(1, 0.7)) + program(1, 2)
+    adata = cells(folds, random, cluster=np.repeat(list("abcdX"), 150))
+    assert groups(mb.tl.tree(adata, "cluster", copy=True)) == [["X"], list("abcd")]
+
+
+def test_a_split_in_one_gene_is_left_open():
+    is_high = np.arange(300) < 100
+    folds = np.outer(is_high, 3.0 * (np.arange(N_GENES) == 0))
+    adata = cells(folds, np.random.default_rng(0), cluster=is_high)
+    mb.tl.tree(adata, "cluster")
+    row = split(adata, ["False"], ["True"])
+    assert pd.isna(row.verdict)
+    assert (row.kept, row.reason, row.right_genes) == (
+        True,
+        "the sides differ in a single gene",
+        "G0",
+    )
+
+
+def test_a_small_type_is_not_called_graded_for_want_of_cells():
+    reasons = set()
+    for seed in range(3):
+        is_rare = np.arange(72) < 12
+        folds = np.outer(is_rare, program(0, 2.5) + program(1, 2.5))
+        folds *= np.random.default_rng(seed).uniform(0.4, 1.5, (72, 1))
+        adata = cells(folds, np.random.default_rng(seed), cluster=is_rare)
+        mb.tl.tree(adata, "cluster")
+        assert len(groups(adata)) == 2
+        reasons.add(split(adata, ["False"], ["True"]).reason)
+    assert "too few cells to be sure of a gap" in reasons
+
+
+def test_n_genes_gives_each_side_that_many(blood):
+    mb.tl.tree(blood, "cluster", n_genes=15)
+    expected = fitted(blood, "cluster", groups="NK", reference="T", n_genes=15)
+    pd.testing.assert_frame_equal(mb.get.markers_df(blood, "NK", key=KEY), expected, rtol=1e-6)
+    assert len(expected) == 15
+
+
 def test_too_few_cells_are_neither_judged_nor_merged(blood):
     blood.obs["cluster"] = blood.obs["cluster"].cat.add_categories(["few", "one", "unused"])
     blood.obs.loc[blood.obs_names[200:206], "cluster"] = "few"
@@ -157,7 +199,7 @@ def test_too_few_cells_are_neither_judged_nor_merged(blood):
     assert unjudged["kept"].all()
     assert blood.obs[KEY].isna().sum() == 1
     legend = mb.pl.tree(blood, show=False).get_legend()
-    assert "too few cells" in [text.get_text() for text in legend.get_texts()]
+    assert "no verdict" in [text.get_text() for text in legend.get_texts()]
 
 
 @pytest.fixture(scope="module")

@@ -86,7 +86,7 @@ def one_type(redrawn):
                     found.update(verdicts(cells, column))
     job = f"Of {found.total()} splits within one type of independent genes: not called noise"
     share = 1 - found["noise"] / found.total()
-    return score(job, share, f"{found['none']} had too few cells", most=0.02, style=".1%")
+    return score(job, share, f"{found['none']} of them without a verdict", most=0.02, style=".1%")
 
 
 def authors_types(real):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,8 @@ _SIGN_WORDS = dict.fromkeys(["+", "positive", "pos", "up", "high"], 1)
 _SIGN_WORDS |= dict.fromkeys(["-", "negative", "neg", "down", "low"], -1)
 # A list that was written to a file as it prints has brackets and quotes too.
 _GENE = re.compile(r"""[^\s,;|\[\]'"]+""")
+# Word processors and web pages turn a minus into one of these.
+_MINUS = str.maketrans(dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}", "-"))
 
 type Entry = tuple[str, str, str, int]  # tissue, name, gene, sign
 
@@ -101,13 +104,13 @@ def _entries(tissue: str, name: Any, listed: Any, sign: int) -> Iterator[Entry]:
     if not sign:
         return
     for text in _checks.as_list(listed):
-        for gene in [] if _is_blank(text) else _GENE.findall(label_name(text)):
+        for gene in [] if _is_blank(text) else _GENE.findall(_as_typed(text)):
             if symbol := gene.rstrip("+-"):
                 yield tissue, _tidy(name), symbol, -1 if gene.endswith("-") else sign
 
 
 def _sign(value: Any, where: str) -> int:
-    text = str(value).strip().casefold()
+    text = _as_typed(value).strip().casefold()
     if text in _SIGN_WORDS:
         return _SIGN_WORDS[text]
     try:
@@ -116,6 +119,11 @@ def _sign(value: Any, where: str) -> int:
         raise ValueError(
             f"Expected 'positive', 'negative' or a number in {where}, not {value!r}."
         ) from None
+
+
+def _as_typed(cell: Any) -> str:
+    """With raised or wide signs and digits as those of a keyboard."""
+    return normalize("NFKC", label_name(cell)).translate(_MINUS)
 
 
 def _tidy(name: Any) -> str:

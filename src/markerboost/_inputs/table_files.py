@@ -38,6 +38,10 @@ def read_table(path: Path) -> pd.DataFrame:
     least = max(usual, min(max(map(len, rows.values())), 2))
     wide = [number for number, row in islice(rows.items(), _SAMPLE_ROWS) if len(row) >= least]
     first = next((number for number in wide if not rows[number][0].startswith("# ")), min(rows))
+    # R's write.table numbers the rows, and gives that column no place in the header.
+    if rows[first][0] == "1" and len(rows.get(first - 1, ())) == len(rows[first]) - 1 > 0:
+        first -= 1
+        rows[first].insert(0, "")
     header = rows[first]
     body = {number: row for number, row in rows.items() if number > first and row != header}
     for number, row in body.items():

@@ -1,7 +1,7 @@
 """Joining clusters into a tree, weakest pair first, with a verdict on each split."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import batched, chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -38,6 +38,12 @@ class Node(NamedTuple):
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def parts(self) -> list[Node]:
+        """The largest nodes within that hold no graded split."""
+        if any(found.verdict == GRADED for node in self.walk() for found in node.evidence):
+            return [part for child in self.children for part in child.parts()]
+        return [self]
 
 
 def grow_tree(dataset: Dataset, keep: Keep, levels: Sequence[Ints] = ()) -> Node:
@@ -125,8 +131,14 @@ class _Grower:
                 others = [node.clusters for node in candidates if node not in pair]
                 if self._sample.are_counterparts(pair[0].clusters, pair[1].clusters, others):
                     return pair, Evidence(NOISE, reason="the sides differ only by the covariates")
-        pairs = self._neighbours(candidates, _NEIGHBOURS)
-        judged = self._judge(pairs) if verdicts else []
+        if not verdicts:
+            return None
+        judged = []
+        # Most merges are of noise, and then the farther pairs need no verdict yet.
+        for pairs in batched(self._neighbours(candidates, _NEIGHBOURS), self._n_jobs, strict=False):
+            judged += self._judge(pairs)
+            if any(evidence.verdict == verdicts[0] for _, evidence in judged):
+                break
         for verdict in verdicts:
             for pair, evidence in judged:
                 if evidence.verdict == verdict:
@@ -156,12 +168,24 @@ class _Grower:
         pairs = {(min(i, j), max(i, j)) for i, row in enumerate(nearest.tolist()) for j in row}
         return [[nodes[i], nodes[j]] for i, j in sorted(pairs, key=lambda p: (distances[p], p))]
 
-    def _judge(self, pairs: list[list[Node]]) -> list[tuple[list[Node], Evidence]]:
+    def _judge(self, pairs: Sequence[list[Node]]) -> list[tuple[list[Node], Evidence]]:
         keys = [tuple(sorted(node.clusters for node in pair)) for pair in pairs]
         new = [key for key in keys if key not in self._judged]
         found = map_threads(lambda key: self._sample.judge(*key), new, self._n_jobs)
         self._judged.update(zip(new, found, strict=True))
-        return [(pair, self._judged[key]) for pair, key in zip(pairs, keys, strict=True)]
+        return [
+            (pair, self._unless_apart(*pair, self._judged[key]))
+            for pair, key in zip(pairs, keys, strict=True)
+        ]
+
+    def _unless_apart(self, left: Node, right: Node, evidence: Evidence) -> Evidence:
+        """A wide union hides gaps, so its nearest part must run into the other side too."""
+        lefts, rights = left.parts(), right.parts()
+        if evidence.verdict != GRADED or len(lefts) == len(rights) == 1:
+            return evidence
+        nearest = self._across(lefts, rights)
+        is_weak = nearest.verdict in (NOISE, GRADED) or nearest.is_unconfirmed
+        return evidence if is_weak else nearest
 
     def _centroids(self, nodes: list[Node]) -> Floats:
         return self._sample.centroids([node.clusters for node in nodes])

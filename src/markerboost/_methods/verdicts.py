@@ -31,6 +31,8 @@ _LEADING_GENES = 800
 _WINDOW = 0.25
 # Real clouds are only roughly log-concave, and with many cells any flaw would be significant.
 _MOST_DENSITY = 0.8
+# A split rests on one gene if that explains this share of who is on which side.
+_ONE_GENE = 0.4
 
 
 class Evidence(NamedTuple):
@@ -43,7 +45,7 @@ class Evidence(NamedTuple):
     @property
     def is_unconfirmed(self) -> bool:
         """No axis was found, but among too few cells to call that noise."""
-        return self.verdict == UNJUDGED and self.axis <= 1
+        return self.reason == TOO_FEW.reason and self.axis <= 1
 
 
 TOO_FEW = Evidence(UNJUDGED, reason="too few cells")
@@ -67,13 +69,21 @@ def judge(values: sparse.csr_array, is_right: Bools, weights: Floats, nuisance: 
     differences = is_right @ dense
     axis = _axis(dense, differences, n_free, n_genes)
     if axis <= 1:
-        return Evidence(NOISE, axis) if n_free >= _FEWEST_FOR_NOISE else TOO_FEW._replace(axis=axis)
+        if n_free < _FEWEST_FOR_NOISE:
+            return TOO_FEW._replace(axis=axis)
+        # On a small panel, one gene may be all that marks a type, or all that clustering went by.
+        if differences[0] ** 2 > _ONE_GENE * n_free * (unexplained @ unexplained):
+            return Evidence(UNJUDGED, axis, reason="the sides differ in a single gene")
+        return Evidence(NOISE, axis)
     # The nuisance took a part of the sides' difference with it, which would fill a gap. Putting
     # it back leaves the effects that the nuisance has within the sides removed.
     dense += np.outer(explained, differences / max(unexplained @ unexplained, 1))
     density, gap = _gap(_held_out_projection(dense.astype(np.float32), is_right), is_right, weights)
-    has_gap = density < _MOST_DENSITY and gap > -special.ndtri(_LEVEL)
-    return Evidence(DISTINCT if has_gap else GRADED, axis, density, gap)
+    if density >= _MOST_DENSITY:
+        return Evidence(GRADED, axis, density, gap)
+    if gap > -special.ndtri(_LEVEL):
+        return Evidence(DISTINCT, axis, density, gap)
+    return Evidence(UNJUDGED, axis, density, gap, "too few cells to be sure of a gap")
 
 
 def basis_of(columns: Floats) -> Floats:

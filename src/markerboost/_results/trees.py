@@ -129,7 +129,10 @@ def read_tree(adata: AnnData, key: str) -> tuple[Result, Tree]:
     result = read(adata, key)
     nodes = result.table("nodes")
     column = result.params["hierarchy"][-1]
-    renames = labelling.renames(adata, column, result.stored["cluster_labelling"], key)
+    sizes = dict(zip(nodes["cluster"], nodes["n_cells"], strict=True))
+    renames = labelling.renames(adata, column, result.stored["cluster_labelling"], sizes)
+    if renames is None:
+        raise result.stale(f"the clusters in adata.obs[{column!r}] have changed")
     nodes["cluster"] = [renames.get(name, name) for name in nodes["cluster"]]
     return result, Tree(nodes)
 

@@ -27,7 +27,7 @@ def splits_df(
     `left`, `right`
         The names of the sides. For a split that is kept, they are groups in `markers_df`.
     `verdict`, `reason`
-        `"distinct"`, `"graded"` or `"noise"`. It is missing if `reason` is "too few cells".
+        `"distinct"`, `"graded"` or `"noise"`. If it is missing, `reason` says why.
     `kept`
         Whether the sides keep different labels. A weak split stays if one below it does.
     `axis`

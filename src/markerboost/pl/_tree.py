@@ -25,7 +25,7 @@ _MARKS: dict[str, dict[str, Any]] = {
     "distinct": {"marker": "o", "c": INK},
     "graded": {"marker": "D", "c": "#e69f00", "ms": 4.5},
     "noise": {"marker": "X", "c": "#d55e00", "mew": 0, "ms": 6.5},
-    "too few cells": {"marker": "o", "c": GREY, "mfc": "white"},
+    "no verdict": {"marker": "o", "c": GREY, "mfc": "white"},
 }
 
 
@@ -93,7 +93,7 @@ def tree(
         ax.text(bar + _PAD, np.mean(span), name, va="center", size=FONT, **PLAIN)
 
     splits = result.table("splits")
-    splits["verdict"] = splits["verdict"].replace("", "too few cells")
+    splits["verdict"] = splits["verdict"].replace("", "no verdict")
     n_children = np.array(list(map(len, shape.children)))
     for verdict, style in _MARKS.items():
         lefts = splits.loc[splits["verdict"] == verdict, "left"].to_numpy()

@@ -45,8 +45,8 @@ def tree(
 
     A split is `"distinct"` if a gap lies between its sides, `"graded"` if it cuts a real axis
     somewhere along it, and else `"noise"`. The verdicts hold although the same data made the
-    clusters. A split with too few cells gets none, and stays. With `covariates`, clusters that
-    differ only by donor or condition are noise.
+    clusters. A split with too few cells, or in a single gene, gets none and stays. With
+    `covariates`, clusters that differ only by donor or condition are noise.
 
     `obs[key_added]` gets the merged labels. Each side of each split that stays gets a signature
     against the other side, as by `tl.allboost`, which `get` and `pl` read with `key=key_added`.
@@ -74,6 +74,7 @@ def tree(
     copy = _checks.flag("copy", copy)
     solver = Boosting(stepno=20, nu=0.1, csf=0.9, independent=True, n_genes=n_genes)
     filters = Filters(direction="up", min_fraction=0.1, noise_level=0.05, min_fold_change="auto")
+    filters = replace(filters, n_wanted=solver.n_genes or 0)
     data = DataOptions(
         layer=layer,
         use_raw=use_raw,

@@ -9,7 +9,6 @@ from functools import partial
 from operator import add
 
 import numpy as np
-from scipy.stats import rankdata
 
 from .._matrix import Matrix
 from .._matrix.parts import together
@@ -93,10 +92,10 @@ def _held_out(
         scores = _weights(values, *chosen) @ values[test].T
         sides = scores[:, treated[test]], scores[:, ~treated[test]]
         sizes = np.array([side.shape[1] for side in sides])
-        ranks = rankdata(scores.round(10), axis=1).mean(axis=0)
+        gaps = sides[0][:, :, None] - sides[1][:, None]
         pairs += sizes.prod()
-        wins += ranks[treated[test]].sum() - sizes[0] * (sizes[0] + 1) / 2
-        gap += sizes.prod() * (sides[0].mean() - sides[1].mean())
+        wins += sizes.prod() * (1 + np.sign(gaps.round(10)).mean()) / 2
+        gap += sizes.prod() * gaps.mean()
         squares += sizes * [side.var(axis=1).mean() for side in sides]
         dfs += sizes - 1
     if not dfs.all():

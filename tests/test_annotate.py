@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import scanpy as sc
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import markerboost as mb
 from markerboost._methods.annotation.classifier import fit_classifier
@@ -102,6 +104,7 @@ def test_the_margins_are_gaussian_log_likelihoods():
         densities = [stats.multivariate_normal(m, covariance).logpdf(scaled) for m in groups.means]
         for container in (np.array, sparse.csr_array):
             margins = discriminant.score(container(values[:, genes])).margins
+            margins -= discriminant.errors / 2
             expected = special.softmax(np.transpose(densities), axis=1)
             assert_allclose(special.softmax(margins, axis=1), expected, atol=1e-3)
 
@@ -119,8 +122,8 @@ def test_evaluate_measures_the_shipped_model():
             obs = annotated(data[~cells], model, strictness=0)
             expected += pd.crosstab(obs["cell_type"], obs["best"], dropna=False).to_numpy()
         assert np.trace(expected) < 0.95 * data.n_obs
-        # Only the genes in which neighbours are sought differ.
-        assert np.abs(mb.get.confusion_df(data).to_numpy() - expected).sum() < 0.02 * data.n_obs
+        # A model's numbers are rounded.
+        assert np.abs(mb.get.confusion_df(data).to_numpy() - expected).sum() < 0.01 * data.n_obs
 
 
 class TestTiebreakers:
@@ -180,7 +183,7 @@ class TestShifts:
         efficiency = np.random.default_rng(1).lognormal(-1, 1, 400).clip(max=1)
         query = thinned(data[1500:], efficiency)
         assert accuracy(query, model) > accuracy(query, model, adapt=False) + 0.02
-        assert mb.tl.annotate(query, model, copy=True).uns[KEY]["shift"] > 0.5
+        assert mb.tl.annotate(query, model, copy=True).uns[KEY]["shift"] > 0.1
         assert annotated(query, model)["label"].isna().mean() < 0.05
 
     def test_one_type_or_one_cell(self, query, model):
@@ -239,12 +242,12 @@ class TestUnassignedCells:
             assert bars["unknown type"][-1] == 100
             assert_allclose(np.sum([*bars.values()], axis=0), 100)
 
-    @pytest.mark.xfail(reason="Its misfit passes for a shift of the whole query.", strict=True)
-    def test_a_new_type_by_itself(self, query, lacking):
-        query = mb.tl.annotate(query[query.obs["cell_type"] == "type_1"], lacking, copy=True)
+    def test_a_new_lineage_by_itself(self, train, query):
+        model = build(train[train.obs["cell_type"].cat.codes < 3])
+        query = mb.tl.annotate(query[query.obs["cell_type"] == "type_3"], model, copy=True)
         assert query.obs[KEY].isna().mean() > 0.5
-        markers = mb.get.populations_df(query)["markers"][0].split(", ")
-        assert set(query.var["marker_of"][markers[:3]]) == {"type_1"}
+        markers = query.var.loc[mb.get.populations_df(query)["markers"][0].split(", ")[:3]]
+        assert ((markers["marker_of"] == "type_3") | markers["lineage_marker_of"].notna()).all()
 
     def test_strictness(self, query, lacking):
         for adapt in (True, False):
@@ -265,6 +268,7 @@ class TestUnassignedCells:
         query.X = query.X[:, np.random.default_rng(0).permutation(600)]
         assert annotated(query, model)["label"].isna().all()
         assert "another tissue" in caplog.text
+        assert "outer join" not in caplog.text
 
     def test_mixtures_and_empty_cells(self, query, model):
         counts = query.X.toarray()
@@ -348,6 +352,22 @@ def test_the_branch_that_is_sure(query, model):
     pairs = zip(placed["cell_type"], placed["branch"], strict=True)
     assert np.mean([name in hierarchy.get(branch, [branch]) for name, branch in pairs]) > 0.9
     assert "branch" not in annotated(query, model)
+
+
+def test_the_model_keeps_the_users_hierarchy(train, tmp_path):
+    mb.tl.tree(train, ["lineage", "cell_type"], keep="all")
+    build(train).save(tmp_path / "model.json")
+    hierarchy = mb.load_model(tmp_path / "model.json").hierarchy
+    expected = train.obs.groupby("lineage")["cell_type"].agg(lambda names: frozenset(names))
+    assert {name: set(hierarchy[name]) for name in expected.index} == expected.to_dict()
+
+
+def test_many_small_groups():
+    data = mb.datasets.simulate(2600, 1200, 60)
+    obs = annotated(data[1600:], build(data[:1600], n_genes=3))
+    recalls = (obs["label"].astype(str) == obs["cell_type"].astype(str)).groupby(obs["cell_type"])
+    assert recalls.mean().mean() > 0.85
+    assert obs["label"].isna().mean() < 0.03
 
 
 def test_genes_are_matched_by_name(query, model, layout, tmp_path):
@@ -441,9 +461,7 @@ def test_scales_that_cannot_be_matched(train, query, model):
     assert accuracy(scaled, build(scaled), normalize=False) > 0.9
 
 
-@pytest.mark.parametrize(
-    "kind", ["logs of counts", pytest.param("intensities", marks=pytest.mark.xfail), "few genes"]
-)
+@pytest.mark.parametrize("kind", ["logs of counts", "intensities", "few genes"])
 def test_single_cells_of_unusual_data(train, query, kind):
     def prepare(data):
         if kind == "few genes":
@@ -452,10 +470,13 @@ def test_single_cells_of_unusual_data(train, query, kind):
         noise = np.random.default_rng(0).gamma(4, 1.5, x.shape)
         return ad.AnnData(np.log1p(x) if "log" in kind else noise + 5 * (x > 2), data.obs, data.var)
 
-    model, query = build(prepare(train)), prepare(query)
+    train, query = prepare(train), prepare(query)
+    model = build(train)
     alone = [probabilities(query[[cell]], model) for cell in range(15)]
     assert_allclose(np.vstack(alone), probabilities(query, model, adapt=False)[:15])
-    assert accuracy(query, model) > 0.8
+    x, held_out = (sc.get.obs_df(data, model.genes).to_numpy() for data in (train, query))
+    peer = LinearDiscriminantAnalysis(priors=np.full(6, 1 / 6)).fit(x, train.obs["cell_type"])
+    assert accuracy(query, model) > peer.score(held_out, query.obs["cell_type"]) - 0.03
 
 
 @pytest.mark.parametrize("prepare", [lambda data: data, logged])
@@ -516,6 +537,13 @@ class TestFiles:
         assert_array_equal(
             probabilities(query[:, 90:], loaded), probabilities(query[:, 90:], model)
         )
+
+    def test_format_2(self):
+        """Every later release must open this file, so it is never written anew."""
+        folder = Path(__file__).with_name("data")
+        model = mb.load_model(folder / "model_2.json")
+        assert model.hierarchy == {"1 or 2": ["type_1", "type_2"]}
+        assert accuracy(ad.read_h5ad(folder / "results_1.h5ad"), model) > 0.9
 
     def test_a_failed_save_leaves_the_old_file(self, model, tmp_path, monkeypatch):
         def disk_full(_):

@@ -1,5 +1,6 @@
 """Files that format 1 wrote. Every later release must open them, so they are never written anew."""
 
+import json
 from pathlib import Path
 
 import anndata as ad
@@ -7,6 +8,7 @@ import pytest
 
 import markerboost as mb
 
+KEY = "markerboost_label"
 DATA = Path(__file__).with_name("data")
 
 
@@ -43,8 +45,18 @@ def test_a_panel_is_drawn_and_gives_a_model(stored):
     assert mb.get.model(stored, key=key).genes == list(table["names"])
 
 
-@pytest.mark.xfail(reason="The migration does not yet keep the softmax weights.", strict=True)
-def test_model(stored):
-    labelled = mb.tl.annotate(stored, mb.load_model(DATA / "model_1.json"), copy=True)
-    then, now = (a.obs["markerboost_label"] == a.obs["cell_type"] for a in (stored, labelled))
-    assert now.sum() >= then.sum()
+def test_model(stored, tmp_path):
+    content = json.loads((DATA / "model_1.json").read_text())
+    mb.load_model(DATA / "model_1.json").save(tmp_path / "again.json")
+    for path in (DATA / "model_1.json", tmp_path / "again.json"):
+        model = mb.load_model(path)
+        assert (model.weights.tolist(), model.bias.tolist()) == (
+            content["weights"],
+            content["bias"],
+        )
+        labelled = mb.tl.annotate(stored, model, copy=True)
+        assert labelled.obsm[KEY] == pytest.approx(stored.obsm[KEY], abs=1e-4)
+        then, now = (a.obs[KEY] == a.obs["cell_type"] for a in (stored, labelled))
+        assert now.sum() >= then.sum()
+    fewer = mb.tl.annotate(stored[:, stored.var_names != model.genes[0]], model, copy=True).obs
+    assert (fewer[KEY] == fewer["cell_type"]).mean() > 0.8

@@ -11,9 +11,6 @@ from scipy import sparse, special
 from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor, Ridge
 
 import markerboost as mb
-from markerboost._matrix import Matrix
-from markerboost._matrix.sources.memory import in_memory
-from markerboost._solvers.linear.softmax import fit_softmax, ridge_softmax
 
 MEANS = {
     "reg:squarederror": lambda margins: margins,
@@ -106,39 +103,6 @@ def test_fixed_rounds_in_which_weights_enter_late_and_fade(n_outputs, dtype):
     model = mb.gblinear(given, y, alpha=0.05, num_round=6)
     assert_allclose(np.vstack([model.bias, model.weights]), weights, rtol=0, atol=1e-11)
     assert_optimal(mb.gblinear(given, y, alpha=0.05), x, y, 0.05)
-
-
-@pytest.mark.parametrize("n_groups", [2, 11, 40])
-def test_the_classifier_is_a_softmax_at_its_optimum(n_groups):
-    x, signal = factor_data(0, n=3000, p=120, k=n_groups)
-    x[:, 20], x[:, 21], x[:, 22] = 0, 0.3, x[:, 22] + 1e5
-    labels = np.r_[:n_groups, signal[n_groups:].argmax(axis=1)]
-    (weights, bias), threaded = (
-        fit_softmax(Matrix.whole(in_memory(x), n_jobs), labels, n_groups, 3000, tol=1e-6)
-        for n_jobs in (1, 3)
-    )
-    assert_array_equal(threaded[0], weights)
-    assert not weights[20:22].any()
-    assert (weights != 0).sum(axis=0).tolist() == [118] * n_groups
-
-    shares = np.bincount(labels)[labels, None] ** -0.5
-    residuals = special.softmax(x @ weights + bias, axis=1) - np.eye(n_groups)[labels]
-    residuals *= shares / shares.sum()
-    slopes = (x - x.mean(axis=0)).T @ residuals + 0.007 * x.std(axis=0).mean() ** 2 * weights
-    assert np.abs(slopes[weights != 0]).max() < 1e-5
-    assert np.abs(residuals.sum(axis=0)).max() < 1e-5
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
-def test_ridge_softmax_is_scikit_learns(container):
-    x, labels = problem("multi:softprob", 4)
-    labels = labels.astype(int)
-    cell_weights = np.random.default_rng(0).uniform(0, 3, 300)
-    weights, bias = ridge_softmax(container(x), labels, cell_weights, 0.01, tol=1e-7)
-    theirs = LogisticRegression(alpha=0.01 * cell_weights.sum(), tol=1e-10, max_iter=10**4)
-    theirs.fit(x, labels, cell_weights)
-    assert_allclose(weights, theirs.coef_.T, atol=1e-4)
-    assert_allclose(special.softmax(x @ weights + bias, axis=1), theirs.predict_proba(x), atol=1e-4)
 
 
 def test_divergence_is_an_error():

@@ -127,7 +127,8 @@ def timing(inputs):
         return row(job, duration(ours), "CellTypist not run")
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "train.h5ad"), Path(folder, "query.h5ad")
-        for adata, path in zip((train, query), paths, strict=True):
+        # CellTypist makes its model's genes dense, so it is given no more of them than we have.
+        for adata, path in zip((train[:, model.genes].copy(), query), paths, strict=True):
             adata.write_h5ad(path)
         theirs = subprocess.check_output([python, "-c", CELLTYPIST, *paths], text=True)
     return speed(job, ours, "CellTypist", float(theirs.split()[-1]), 3)

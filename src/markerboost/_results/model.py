@@ -52,15 +52,20 @@ class MarkerModel:
     @property
     def weights(self) -> Floats:
         """Genes × groups, for a query that has all genes. Those in reserve then have none."""
-        core = self.reference.classifier.core()
-        weights = core.discriminant().weights / core.temperature
+        weights = self._coefficients()[:-1]
         return np.pad(weights, ((0, len(self.reference.genes) - len(weights)), (0, 0)))
 
     @property
     def bias(self) -> Floats:
         """One per group."""
+        return self._coefficients()[-1]
+
+    def _coefficients(self) -> Floats:
+        if (softmax := self.reference.classifier.softmax) is not None:
+            return softmax
         core = self.reference.classifier.core()
-        return core.discriminant().bias / core.temperature
+        discriminant = core.discriminant()
+        return np.vstack([discriminant.weights, discriminant.bias]) / core.temperature
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON. If that fails, a file that was there stays whole."""

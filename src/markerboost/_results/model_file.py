@@ -71,6 +71,7 @@ def to_text(
         "variances": classifier.variances,
         "noise": classifier.noise,
         "factors": classifier.factors.T,
+        "softmax": classifier.softmax,
         "all_genes": all_genes,
         "second_names": second_names,
         "shares": reference.shares,
@@ -157,6 +158,9 @@ def _fields(content: dict[str, Any]) -> dict[str, Any]:
         sizes=_numbers(content, "sizes", len(groups), least=1).astype(np.int64),
         temperature=float(_numbers(content, "temperature", least=0.01)),
         n_core=int(_numbers(content, "n_core", least=1)),
+        softmax=None
+        if content["softmax"] is None
+        else _numbers(content, "softmax", len(genes) + 1, len(groups)),
     )
     reference = Reference(
         classifier=classifier,
@@ -188,6 +192,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     means = _numbers(content, "means", len(groups), len(genes)) * to_natural
     covariance = _numbers(content, "covariance", len(genes), len(genes)) * to_natural**2
     np.linalg.cholesky(covariance)
+    weights = _numbers(content, "weights", len(genes), len(groups)) / to_natural
     noise = covariance.diagonal()
     eigenvalues, vectors = np.linalg.eigh(covariance / np.sqrt(np.outer(noise, noise)))
     factors = (vectors * np.sqrt((eigenvalues - 1).clip(0)))[:, -15:].T * np.sqrt(noise)
@@ -215,6 +220,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "variances": variances,
         "noise": noise,
         "factors": factors,
+        "softmax": np.vstack([weights, _numbers(content, "bias", len(groups))]),
         "all_genes": shares.index.tolist(),
         "second_names": [],
         "shares": shares.to_numpy(),

@@ -1,25 +1,8 @@
-"""Small tools for labelled cells: which to sample, and how far their groups lie apart."""
+"""Small tools for labelled cells: which labels occur, and how far their groups lie apart."""
 
 import numpy as np
 
-from .._matrix import Matrix
-from .._matrix.sampling import by_label
 from .._types import Array, Floats, Ints
-
-
-def thinned(matrix: Matrix, labels: Ints, most: int) -> Ints:
-    """Up to `most` cells of each label."""
-    if np.bincount(labels).max() <= most:
-        return np.arange(len(labels))
-    return np.sort(firsts(matrix.draw_order(), labels, most))
-
-
-def firsts(cells: Ints, labels: Ints, most: int) -> Ints:
-    """Label by label, the first `most` of these cells."""
-    labels = labels[cells]
-    sizes = np.bincount(labels)
-    ranks = np.arange(len(cells)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return cells[by_label(labels).compress(ranks < most)]
 
 
 def renumbered(labels: Ints) -> tuple[Ints, Ints]:

@@ -15,20 +15,18 @@ from .geometry import averaging, membership
 
 _ROUNDS = 4
 _HALF_TRUST = 30  # a group with this many cells of the query moves half of the way
-# A shift of this size, in squared standard deviations per gene, is half followed. Under a tenth
-# of it, the query counts as more of the training data.
-_HALF_SHIFT = 0.03
-_NEIGHBOURS_SAY = 0.55  # in which group claims a cell
-#: The neighbours' share in the final probabilities, under a large shift.
-SMOOTHING = 0.3
+# In squared standard deviations per gene. Under this, the query is more of the training data.
+_LEAST_SHIFT = 0.003
+#: The neighbours' share in a cell's probabilities, in a query that is shifted.
+SMOOTHING = 0.5
 
 
 def trust(sizes: Ints) -> Floats:
     return sizes / (sizes + _HALF_TRUST)
 
 
-def shift_strength(discriminant: Discriminant, values: Array) -> float:
-    """From 0 to 1: how far these cells lie from their groups, beyond what sampling explains."""
+def measure_shift(discriminant: Discriminant, values: Array) -> float:
+    """How far the cells lie from their groups beyond sampling, in standard deviations per gene."""
     groups = discriminant.groups
     scaled = values * discriminant.scales(values)[:, None]
     sizes, moves = _moves(groups.means, scaled, discriminant.score(values).best)
@@ -39,13 +37,11 @@ def shift_strength(discriminant: Discriminant, values: Array) -> float:
     sampling = (groups.variances / groups.noise).mean(axis=1)
     sampling *= 1 / sizes.clip(1) + 1 / groups.sizes
     shift = np.average((moves**2).mean(axis=0) - sampling, weights=trust(sizes) ** 2)
-    return float(shift / (shift + _HALF_SHIFT)) if shift > _HALF_SHIFT / 10 else 0.0
+    return float(np.sqrt(shift)) if shift > _LEAST_SHIFT else 0.0
 
 
-def adapt(
-    discriminant: Discriminant, values: Array, graph: sparse.csr_array, strength: float
-) -> Discriminant:
-    """`graph` has the cells' neighbours, and `strength` is their `shift_strength`."""
+def adapt(discriminant: Discriminant, values: Array, graph: sparse.csr_array) -> Discriminant:
+    """`graph` has the cells' neighbours."""
     groups = discriminant.groups
     scaled = values * discriminant.scales(values)[:, None]
     average = averaging(graph)
@@ -53,21 +49,17 @@ def adapt(
     adapted = discriminant
     for _ in range(_ROUNDS):
         own = probabilities(adapted, values, scores)
-        votes = blend(own, average @ own, _NEIGHBOURS_SAY)
-        labels = votes.argmax(axis=1)
+        labels = blend(own, average @ own, SMOOTHING).argmax(axis=1)
         sizes, moves = _moves(groups.means, scaled, labels)
         weights = trust(sizes)[:, None]
         # Depth scales all means alike. Discounting that direction would discount the groups.
         pulls = weights * groups.means / groups.noise
         growth = (pulls * moves).sum() / ((pulls * groups.means).sum() or 1.0)
         moves -= growth * groups.means
-        nuisance = (moves * weights * np.sqrt(strength / weights.sum()))[sizes > 0]
-        # A group that followed cells of doubtful label would only confirm its errors.
-        certainty = np.bincount(labels, votes.max(axis=1), len(sizes)) / sizes.clip(1)
-        steps = growth * groups.means + weights * certainty[:, None] ** 2 * moves
+        nuisance = (moves * weights / np.sqrt(weights.sum()))[sizes > 0]
         moved = replace(
             groups,
-            means=groups.means + strength * steps,
+            means=(1 + growth) * groups.means + weights * moves,
             factors=np.hstack([groups.factors, nuisance.T]),
         )
         adapted = replace(discriminant, groups=moved)

@@ -38,6 +38,9 @@ class Classifier:
     sizes: Ints  # training cells per group
     temperature: float  # divides the margins, since expression has heavier tails than a Gaussian
     n_core: int  # the first genes, which label a query. The others stand in for any that it lacks
+    # Genes × groups weights and then a row of biases, which a model of format 1 was trained with.
+    # They give the probabilities of a query that is not shifted.
+    softmax: Floats | None = None
 
     def genes_to_use(self, present: Bools) -> Ints:
         return np.flatnonzero(present)[: self.n_core]
@@ -58,14 +61,22 @@ class Classifier:
             factors=self.factors[genes],
             temperature=min(self.temperature**share**0.25, self.temperature),
             n_core=len(genes),
+            softmax=None if self.softmax is None else self._softmax_on(self.softmax, genes),
         )
 
-    @property
+    def _softmax_on(self, softmax: Floats, genes: Ints) -> Floats:
+        """Each other gene is taken at its least-squares prediction from these."""
+        centre = self.means.mean(axis=0)
+        total = np.diag(self.noise) + self.factors @ self.factors.T + np.cov(self.means.T, ddof=0)
+        weights = np.linalg.solve(total[np.ix_(genes, genes)], total[genes] @ softmax[:-1])
+        return np.vstack([weights, softmax[-1] + centre @ softmax[:-1] - centre[genes] @ weights])
+
+    @cached_property
     def unit(self) -> float:
         """The size of a typical value that is not zero."""
         return _unit(self.means, self.variances)
 
-    @property
+    @cached_property
     def detection(self) -> Floats:
         """Groups × genes: about the share of cells in which a gene is not zero."""
         return self.means**2 / np.maximum(self.means**2 + self.variances, 1e-300)
@@ -81,6 +92,7 @@ class Classifier:
 class Scores(NamedTuple):
     margins: Floats  # cells × groups log likelihoods, up to a constant per cell
     best: Ints
+    scales: Floats  # that bring the cells to the common length
     scatter: Floats  # the squared distance from the best group over the usual one, at least 1
 
 
@@ -106,12 +118,15 @@ class Discriminant:
         return plain - factors @ np.linalg.solve(inner, groups.factors.T @ plain)
 
     @cached_property
+    def errors(self) -> Floats:
+        """Per group: what the sampling error of its means adds to a squared distance from them."""
+        return (self.groups.variances / self.groups.noise).sum(axis=1) / self.groups.sizes
+
+    @cached_property
     def bias(self) -> Floats:
         groups = self.groups
         midpoints = (groups.means + groups.means.mean(axis=0)) / 2
-        # The error of a small group's means makes all cells seem further from it than they are.
-        errors = (groups.variances / groups.noise).sum(axis=1) / groups.sizes
-        return errors / 3 - (midpoints * self.weights.T).sum(axis=1)
+        return self.errors / 2 - (midpoints * self.weights.T).sum(axis=1)
 
     @cached_property
     def separations(self) -> Floats:
@@ -130,14 +145,16 @@ class Discriminant:
 
     def score(self, values: Values) -> Scores:
         groups = self.groups
-        scales = self.scales(values)
+        squares = _squared_lengths(values)
+        scales = self.length / np.sqrt(squares + self.damping)
         margins = scales[:, None] * (values @ self.weights) + self.bias
         best = margins.argmax(axis=1)
-        products = scales * (values @ groups.means.T)[np.arange(len(best)), best]
-        distances = scales**2 * _squared_lengths(values) - 2 * products
-        distances += (groups.means**2).sum(axis=1)[best]
+        products = own_products(values, groups.means, best)
+        distances = (
+            scales**2 * squares - 2 * scales * products + _squared_lengths(groups.means)[best]
+        )
         usual = np.maximum(groups.variances.sum(axis=1), groups.noise.sum() / 2)
-        return Scores(margins, best, np.maximum(distances / usual[best], 1.0))
+        return Scores(margins, best, scales, np.maximum(distances / usual[best], 1.0))
 
     def probabilities(self, scores: Scores) -> Floats:
         """A cell that is noisier than the training cells, as at low depth, is less certain."""
@@ -211,7 +228,22 @@ def _temperature(margins: Floats, labels: Ints) -> float:
 
 
 def _squared_lengths(values: Values) -> Floats:
-    return (values * values).sum(axis=1, dtype=np.float64)
+    if isinstance(values, sparse.csr_array):
+        return _row_sums(values, values.data**2)
+    return np.einsum("ij,ij->i", values, values, dtype=np.float64)
+
+
+def own_products(values: Values, rows: Floats, chosen: Ints) -> Floats:
+    """Each cell's inner product with its chosen row."""
+    if isinstance(values, sparse.csr_array):
+        factors = rows[chosen.repeat(np.diff(values.indptr)), values.indices]
+        return _row_sums(values, values.data * factors)
+    return np.einsum("ij,ij->i", values, rows[chosen])
+
+
+def _row_sums(pattern: sparse.csr_array, data: Floats) -> Floats:
+    # SciPy's elementwise operations would first sort each row.
+    return sparse.csr_array((data, pattern.indices, pattern.indptr), pattern.shape).sum(axis=1)
 
 
 def _unit(means: Floats, variances: Floats) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
 
 from ..._matrix import Matrix
 from ..._matrix.sources.memory import in_memory
@@ -29,10 +30,10 @@ _FOREIGN_TISSUE = 0.9
 _LEAST_DETECTED = 0.08
 _FEW_DETECTED = 3.0
 _MIXED = 3.8  # standard deviations towards a second group, at least
-_MIXED_IF_UNFIT = 0.8  # of that, for a cell whose neighbourhood fits no group
+_MIXED_IF_UNFIT = 0.7  # of that, for a cell whose neighbourhood fits no group
 _MOSTLY_MIXED = 0.4  # if this share of a query is seen to be mixed, the rest is too
 _MISFIT_MARGIN = 1.3
-_FOREIGN = 2.5  # a gain over all groups that no mixture of them has
+_OWN_GENES = 2.5  # a gain that no mixture of the groups has
 _DOUBT = 0.8  # how far the probabilities of a cell that fits no group are drawn to even
 
 
@@ -88,7 +89,7 @@ class _Landmarks(NamedTuple):
     best: Ints  # before adapting
     probabilities: Floats  # the mean of their neighbours', after adapting
     new: Bools
-    foreign: Bools  # whether they express genes that no group does
+    has_own_genes: Bools
     population: Ints
 
 
@@ -112,7 +113,7 @@ class Labeller:
             first += len(part.status)
         return calls
 
-    def __call__(self, values: Values) -> Calls:
+    def __call__(self, values: sparse.csr_array) -> Calls:
         known = values[:, : len(self.trained.groups.noise)]
         scores = self.trained.score(known)
         distances, split = mixtures(self.trained, scores)
@@ -121,22 +122,24 @@ class Labeller:
             # A shift alone can carry a group's cells towards another.
             moved = self.adapted.score(known)._replace(scatter=np.ones(len(distances)))
             distances = np.minimum(distances, mixtures(self.adapted, moved)[0])
+        elif (weights := self.trained.groups.softmax) is not None:
+            probabilities = softmax(known @ weights[:-1] + weights[-1], axis=1)
         else:
             probabilities = self.trained.probabilities(scores)
-        foreign = np.ones(len(scores.best), bool)
-        new = ~foreign
+        new = has_own_genes = np.zeros(len(scores.best), bool)
         population = np.full(len(new), -1, np.int32)
         if (landmarks := self.landmarks) is None:
             new = novelty.are_new_alone(self.trained, known, scores, self.strictness)
         elif self.shift or landmarks.new.any():
-            near = _nearest(landmarks, values, self.trained.scales(known), scores.best)
-            share = adaptation.SMOOTHING * self.shift
+            near = _nearest(landmarks, values, scores.scales, scores.best)
+            share = adaptation.SMOOTHING * bool(self.shift)
             probabilities = adaptation.blend(probabilities, landmarks.probabilities[near], share)
-            new, foreign = landmarks.new[near], landmarks.foreign[near]
+            new = landmarks.new[near]
+            has_own_genes = landmarks.has_own_genes[near]
             population[:] = landmarks.population[near]
 
         # Doublets fit no group either, but have no genes of their own.
-        limits = np.where(new, np.where(foreign, np.inf, _MIXED_IF_UNFIT), 1.0)
+        limits = np.where(new, np.where(has_own_genes, np.inf, _MIXED_IF_UNFIT), 1.0)
         limits *= np.maximum(self.tolerances.mixture, _MIXED)[scores.best]
         mixed = self.strictness * distances > limits
         poor = _too_few_counts(self.trained, values, scores.best, self.strictness)
@@ -178,24 +181,24 @@ def study(
         return label_alone(classifier, tolerances, strictness)
     trained = classifier.discriminant()
     known = sample[:, : len(classifier.noise)]
-    scaled = sample * trained.scales(known)[:, None]
-    graph, directions = neighbour_graph(scaled)
     scores = trained.score(known)
+    scaled = sample * scores.scales[:, None]
+    graph, directions = neighbour_graph(scaled)
 
-    new = foreign = np.zeros(len(sample), bool)
+    new = has_own_genes = np.zeros(len(sample), bool)
     if strictness:
         evidence = novelty.gather_evidence(trained, sample, ceilings, graph)
         new = novelty.are_new(trained, evidence, scores.best, tolerances.misfit, strictness)
         new |= new.mean() >= _FOREIGN_TISSUE
-        foreign = evidence.foreign > _FOREIGN
+        has_own_genes = evidence.gain > _OWN_GENES
 
     # New types and mixtures would drag along the groups that claim them.
     mixed = ~new & (mixtures(trained, scores)[0] > _MIXED)
     usual = np.flatnonzero(~new & ~mixed & (mixed.mean() < _MOSTLY_MIXED))
-    shift = adaptation.shift_strength(trained, known[usual]) if len(usual) else 0.0
+    shift = adaptation.measure_shift(trained, known[usual]) if len(usual) else 0.0
     adapted = trained
     if shift:
-        adapted = adaptation.adapt(trained, known[usual], graph[usual][:, usual], shift)
+        adapted = adaptation.adapt(trained, known[usual], graph[usual][:, usual])
     probabilities = averaging(graph) @ adaptation.probabilities(adapted, known, scores)
     landmarks = _Landmarks(
         directions=directions,
@@ -203,7 +206,7 @@ def study(
         best=scores.best,
         probabilities=probabilities,
         new=new,
-        foreign=foreign,
+        has_own_genes=has_own_genes,
         population=_populations(graph, new),
     )
     return Labeller(trained, adapted, tolerances, strictness, shift, landmarks)
@@ -223,7 +226,7 @@ def predict(classifier: Classifier, cells: Matrix | Array) -> Floats:
     sample = cells.take_rows(sample_rows(cells)).to_dense(np.float32)
     tolerances = Tolerances(*np.zeros((2, len(classifier.sizes))))
     labeller = label_alone(classifier, tolerances, strictness=0.0)
-    if adaptation.shift_strength(labeller.trained, sample):
+    if adaptation.measure_shift(labeller.trained, sample):
         labeller = study(classifier, sample, np.empty(0), tolerances, strictness=0.0)
     return labeller.label(cells).probabilities
 
@@ -243,7 +246,9 @@ def _populations(graph: sparse.csr_array, new: Bools) -> Ints:
     return populations
 
 
-def _too_few_counts(trained: Discriminant, values: Values, best: Ints, strictness: float) -> Bools:
+def _too_few_counts(
+    trained: Discriminant, values: sparse.csr_array, best: Ints, strictness: float
+) -> Bools:
     usual = trained.groups.detection.sum(axis=1)[best]
-    detected = (values != 0).sum(axis=1)
+    detected = np.diff(values.indptr)
     return (detected < strictness * _LEAST_DETECTED * usual) & (usual >= _FEW_DETECTED)

@@ -6,17 +6,19 @@ from ..._types import Floats
 from .classifier import Discriminant, Scores
 
 _LEAST_SHARE = 0.25  # of the way from one group to the other
-_FEW_CELLS = 10  # a group of this size has its spread doubled: it has not shown all that it can
+_FEW_CELLS = 10  # a group of this size doubles the spread, which it has hardly shown
 
 
 def mixtures(trained: Discriminant, scores: Scores) -> tuple[Floats, Floats]:
     """How many standard deviations each cell lies towards a second group, if it is well on the way
     there; and probabilities that are split between the two."""
     cells = np.arange(len(scores.best))
-    separations = trained.separations[scores.best].clip(1e-12)
+    sizes, errors = trained.groups.sizes, trained.errors
+    separations = (trained.separations - errors - errors[:, None]).clip(trained.separations / 4)
+    separations = separations[scores.best].clip(1e-12)
     leads = scores.margins[cells, scores.best, None] - scores.margins
     shares = 0.5 - leads / separations
-    spreads = trained.spreads * (1 + _FEW_CELLS / trained.groups.sizes[:, None])
+    spreads = trained.spreads * (1 + _FEW_CELLS / np.minimum.outer(sizes, sizes))
     distances = shares * separations / spreads[scores.best].clip(1e-6)
     distances *= shares > _LEAST_SHARE
     second = distances.argmax(axis=1)

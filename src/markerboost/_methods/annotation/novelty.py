@@ -11,17 +11,16 @@ from scipy import sparse
 
 from ..._types import Array, Bools, Floats, Ints
 from .adaptation import trust
-from .classifier import Discriminant, Scores
+from .classifier import Discriminant, Scores, own_products
 from .geometry import averaging
 
 # The genes were chosen for their means, which are thus this many times as uncertain as others.
 _CHOSEN = 2.0
-# The share of a group's specific markers that a new type has switched off. If the whole query is
-# shifted, it must also have genes of its own, by this many standard deviations.
-_SILENCED_UNSHIFTED = 0.12
-_SILENCED = 0.3
-_GAIN = 3.5
-_LUCK = 3.0  # cells
+# The share of a group's specific markers that a new type has switched off. A shift of the whole
+# query silences some too, so then that share times the gain must pass the second limit.
+_SILENCED = 0.12
+_SILENCED_AND_GAINED = 1.6
+_TOP_GENES = 5  # whose z-scores make a gain or a loss
 # The limit on the misfit adds up, in squares: a floor, in standard deviations per gene; the
 # training cells' own misfit; a share of the distance to the nearest other group;
 # and a multiple of the misfit that all of the query's groups have.
@@ -31,7 +30,7 @@ _SHIFT_MARGIN = 4.0
 _STATE = 2.2  # gains this many times the losses mark a state
 # Cells of another tissue may have any of a group's genes by chance, but little else in common.
 _UNLIKE = 0.5
-_FOREIGN_IF_UNLIKE = 10.0
+_GAIN_IF_UNLIKE = 10.0
 # A cell alone must have lost this share of the markers, and more where they are noisy.
 _LOST_ALONE = 0.4
 _STANDARD_ERRORS_ALONE = 1.8
@@ -42,9 +41,8 @@ class Evidence(NamedTuple):
 
     misfit: Floats  # the distance per gene, less what sampling explains
     silenced: Floats  # the share of the specific markers that are off, less its standard error
-    loss: Floats
-    gain: Floats
-    foreign: Floats  # the gain over the highest level in any group
+    loss: Floats  # below the group's means
+    gain: Floats  # above the highest mean of any group
     likeness: Floats  # the cosine with the group's means
 
 
@@ -55,7 +53,7 @@ def gather_evidence(
     groups = discriminant.groups
     n_genes = len(groups.noise)
     scores = discriminant.score(values[:, :n_genes])
-    scaled = (values * discriminant.scales(values[:, :n_genes])[:, None]).astype("f4")
+    scaled = (values * scores.scales[:, None]).astype("f4")
     # Two steps average about 30 cells, and weigh the nearest most.
     edges = graph.tocoo()
     edges.data = (scores.best[edges.row] == scores.best[edges.col]).astype("f4")
@@ -72,11 +70,7 @@ def gather_evidence(
         evidence[:, cells] = _compare(
             discriminant, group, markers[group], smooth[cells], sampling[cells, None], ceilings
         )
-    found = Evidence(*evidence)
-    # Shallow cells are neighbours for sharing a few counts, which then seem like gains.
-    detected = step @ np.count_nonzero(values[:, :n_genes], axis=1)
-    depths = (2 * detected / groups.detection.sum(axis=1).clip(1)[scores.best]).clip(max=1)
-    return found._replace(gain=found.gain * depths, foreign=found.foreign * depths)
+    return Evidence(*evidence)
 
 
 def _compare(
@@ -98,11 +92,15 @@ def _compare(
     whitened = residuals / np.sqrt(groups.noise)
     basis = np.linalg.qr(groups.factors / np.sqrt(groups.noise)[:, None]).Q
     squares = (whitened**2).sum(axis=1) - ((whitened @ basis) ** 2).sum(axis=1)
-    misfit = (squares - sampling[:, 0] * (variances / groups.noise).sum()) / len(means)
+    # The square allows for the noise of a neighbourhood that has only a few cells.
+    explained = (sampling + sampling**2 * 0.6)[:, 0] * (variances / groups.noise).sum()
+    misfit = (squares - explained) / len(means)
 
     # Neighbours share their place along the factors, so averaging leaves much of that variance.
     error = markers**2 @ variances * sampling[:, 0] + ((markers @ groups.factors) ** 2).sum() / 2
     silenced = (means - 2 * profiles[:, : len(means)]).clip(0) @ markers - np.sqrt(error)
+    # A few cells may all miss a gene by chance.
+    silenced -= (1 - groups.detection[group]) ** (1 / sampling) @ (markers * means)
 
     floor = (groups.unit / 10) ** 2
     z = residuals / np.sqrt(variances * sampling + (groups.factors**2).sum(axis=1) / 2 + floor)
@@ -110,9 +108,8 @@ def _compare(
     return Evidence(
         misfit=np.sqrt(misfit.clip(0)),
         silenced=silenced,
-        loss=_top(-z, 5),
-        gain=_top(z, 10),
-        foreign=_top(above, 5),
+        loss=_top(-z),
+        gain=_top(above),
         likeness=likeness,
     )
 
@@ -128,19 +125,16 @@ def are_new(
     weights = trust(np.bincount(best, minlength=len(tolerances)))
     by_group = group_quantiles(evidence.misfit, best, len(tolerances), 0.75)
     shift = _SHIFT_MARGIN * np.quantile(by_group, 0.4, weights=weights, method="inverted_cdf")
-    gain = np.maximum(evidence.gain, evidence.foreign)
 
-    # A small group's markers were chosen partly by luck, and are lower in any other cells.
-    silenced = strictness * evidence.silenced - _LUCK / discriminant.groups.sizes[best]
-    silenced = (silenced > _SILENCED_UNSHIFTED + shift) | (
-        (silenced > _SILENCED) & (strictness * gain > _GAIN)
-    )
+    limit = np.minimum(_SILENCED + shift, _SILENCED_AND_GAINED / evidence.gain.clip(1e-9))
+    lacks_markers = strictness * evidence.silenced > limit.clip(_SILENCED)
     # The second smallest, after the group's distance from itself.
     nearest = np.sort(discriminant.separations, axis=1)[:, 1] / len(discriminant.groups.noise)
     limits = np.sqrt(_MISFIT**2 + tolerances**2 + _NEAREST_SHARE**2 * nearest + shift**2)
     misfit = strictness * evidence.misfit > limits[best]
-    unlike = (evidence.likeness < _UNLIKE) & (strictness * evidence.foreign > _FOREIGN_IF_UNLIKE)
-    return silenced | unlike | (misfit & (gain < _STATE * evidence.loss))
+    is_state = evidence.gain >= _STATE * evidence.loss
+    unlike = (evidence.likeness < _UNLIKE) & (strictness * evidence.gain > _GAIN_IF_UNLIKE)
+    return lacks_markers | unlike | (misfit & ~is_state)
 
 
 def are_new_alone(
@@ -149,8 +143,8 @@ def are_new_alone(
     """Each cell by itself: whether it has lost much of its group's specific markers."""
     groups = discriminant.groups
     markers = _marker_weights(discriminant)
-    kept = (values @ markers.T)[np.arange(len(scores.best)), scores.best]
-    lost = (markers * groups.means).sum(axis=1)[scores.best] - kept * discriminant.scales(values)
+    kept = own_products(values, markers, scores.best)
+    lost = (markers * groups.means).sum(axis=1)[scores.best] - kept * scores.scales
     variances = (markers**2 * groups.variances).sum(axis=1)
     variances += ((markers @ groups.factors) ** 2).sum(axis=1)
     errors = np.sqrt(variances[scores.best] * scores.scatter)
@@ -167,8 +161,8 @@ def _marker_weights(discriminant: Discriminant) -> Floats:
     return weights / np.maximum((weights * means).sum(axis=1), groups.unit**2 / 10)[:, None]
 
 
-def _top(z: Floats, count: int) -> Floats:
-    count = min(count, z.shape[1])
+def _top(z: Floats) -> Floats:
+    count = min(_TOP_GENES, z.shape[1])
     return np.partition(z, -count, axis=1)[:, -count:].clip(0).mean(axis=1)
 
 

@@ -114,9 +114,8 @@ class Query:
             self.strictness,
         )
         is_whole = sample.shape == self.matrix.shape
-        calls = labeller.label(
-            (sample if is_whole else self._on_scale(self.matrix)).take_genes(columns)
-        )
+        matrix = sample if is_whole else self._on_scale(self.matrix)
+        calls = labeller.label(matrix.take_genes(columns))
 
         markers = []
         if labeller.landmarks is not None and (count := calls.population.max() + 1):
@@ -131,7 +130,7 @@ class Query:
     def _extra_genes(self, sample: Matrix, used: Ints) -> Ints:
         """The genes that are highest in the query, for what the training data had of them."""
         genes = np.setdiff1d(np.flatnonzero(self.places >= 0), used)
-        if self.scale.kind == "signed":
+        if self.scale.kind == "signed" or not self.strictness:
             return genes[:0]
         sums = sample.label_sums(np.zeros(sample.shape[0], np.int64), 1)[0, self.places[genes]]
         excess = sums / (self.reference.ceilings[genes] + self.reference.classifier.unit / 25)

@@ -63,6 +63,15 @@ def test_from_clusters_to_named_markers(distinct):
     assert "no tissue 'brain'" in refused(f"{command} --known-markers known.csv")
 
 
+def test_clusters_that_all_merge_get_no_names(counts):
+    counts.obs["cluster"] = np.arange(900) % 3
+    counts.write_h5ad("data.h5ad")
+    Path("known.csv").write_text("type,gene\nA,gene_1")
+    output = run("tree data.h5ad --groupby cluster --known-markers known.csv --out out --csv-only")
+    assert "All clusters were merged" in output
+    assert set(table("merged")["merged"]) == {"0 + 1 + 2"}
+
+
 def test_markers_that_hold_across_donors_and_conditions(treated):
     options = "--sample-key donor --conserved-across condition"
     run(f"find data.h5ad --groupby cell_type {options} --out out --no-figures")

@@ -173,7 +173,9 @@ def test_other_kinds_of_fit(adata):
     adata.obs["score"] = adata.X[:, :40].toarray().sum(axis=1)
     mb.tl.programs(adata, "score")
     mb.tl.gblinear(adata, "cell_type", groups="type_0", reference=["type_1", "type_2"], n_genes=2)
+    mb.tl.panel(adata, "cell_type", n_genes=2, groups="type_3", reference="type_4")
     page = report(adata)
+    assert "for telling type_3 from type_4." in page.text
     assert "in 1 group, each compared with type_1 and type_2" in page.text
     assert "L1 penalty" in page.text
     assert page.row("score")[2].startswith("gene_")

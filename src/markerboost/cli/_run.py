@@ -50,13 +50,16 @@ def tree(options: TreeOptions) -> None:
         )
         merged = adata.obs[key].rename("merged")
         sizes = merged.value_counts(sort=False)
+        if len(sizes) == 1 and options.known_markers:
+            note("All clusters were merged. Names come from comparing groups, so there are none.")
+        names = _names(adata, key, options) if len(sizes) > 1 else None
         results = Results(
             key=key,
             tables={
                 "splits": splits,
                 "split_markers": get.markers_df(adata, key=key, gene_symbols=symbols),
                 "merged": merged.rename_axis("cell").reset_index(),
-                **_given(merged_names=_names(adata, key, options)),
+                **_given(merged_names=names),
             },
             workbook="tree.xlsx",
             plots={"tree": "tree"},

@@ -54,16 +54,19 @@ def test_matches_structboost(layout, options, center):
         assert_allclose(ours[1].beta_path, history.beta_path, rtol=0, atol=1e-10)
 
 
-@pytest.fixture(params=["whole", "fetch"])
-def either_route(request, monkeypatch):
-    """With features as few as here, a long path would never have to fetch columns."""
-    if request.param == "fetch":
-        monkeypatch.setattr("markerboost._solvers.boosting.certify._MOST_WHOLE", 0)
+@pytest.fixture(params=["certified", "fetched"])
+def allboost(request):
+    """With a cache, the columns of the picks are fetched, as on long paths in wide data."""
+
+    def cached(*arguments, **options):
+        *results, _ = mb.allboost(*arguments, return_covcache=True, **options)
+        return results if len(results) > 1 else results[0]
+
+    return cached if request.param == "fetched" else mb.allboost
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("seed", range(40))
-def test_path_is_that_of_a_full_scan(seed):
+def test_path_is_that_of_a_full_scan(allboost, seed):
     random = np.random.default_rng(seed)
     x, y = factor_data(seed, n=random.integers(30, 400), p=random.integers(50, 1500))
     y[:, 0] = random.normal(size=len(y))
@@ -72,35 +75,33 @@ def test_path_is_that_of_a_full_scan(seed):
         "nu": random.choice([0.03, 0.1, 0.5]),
         "csf": random.choice([0.5, 0.9, 1.1]),
     }
-    beta, history = mb.allboost(sparse.csr_array(x), y, return_history=True, **options)
+    beta, history = allboost(sparse.csr_array(x), y, return_history=True, **options)
     for t in range(3):
         expected, picks = full_scan(x, y[:, t], **options)
         assert history.selection[t].tolist() == picks
         assert_allclose(beta[t], expected, atol=1e-9)
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("stepno", [20, 120])
-def test_gene_that_only_matters_once_others_are_in(stepno):
+def test_gene_that_only_matters_once_others_are_in(allboost, stepno):
     random = np.random.default_rng(0)
     signal, nuisance = random.normal(size=(2, 500))
     nuisance -= np.polyval(np.polyfit(signal, nuisance, 1), signal)
     x = signal[:, None] + nuisance[:, None] + 0.5 * random.normal(size=(500, 800))
     x[:, 400] = nuisance
     assert np.abs(np.corrcoef(x.T, signal)[-1, :-1]).argmin() == 400
-    _, history = mb.allboost(x, signal, stepno=stepno, return_history=True)
+    _, history = allboost(x, signal, stepno=stepno, return_history=True)
     assert 400 in history.selection
     assert history.selection[0].tolist() == full_scan(x, signal, stepno=stepno)[1]
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("stepno", [20, 100])
-def test_shift_and_scale_change_no_pick(layout, stepno):
+def test_shift_and_scale_change_no_pick(allboost, layout, stepno):
     x, y = factor_data(2)
     scales = 10.0 ** np.random.default_rng(0).integers(-6, 6, x.shape[1])
-    beta = mb.allboost(x, y, stepno=stepno)
-    assert_allclose(mb.allboost(layout(x * scales), y, stepno=stepno) * scales, beta)
-    assert_allclose(mb.allboost(layout(x + 1e8), y + 1e6, stepno=stepno), beta, atol=1e-6)
+    beta = allboost(x, y, stepno=stepno)
+    assert_allclose(allboost(layout(x * scales), y, stepno=stepno) * scales, beta)
+    assert_allclose(allboost(layout(x + 1e8), y + 1e6, stepno=stepno), beta, atol=1e-6)
 
 
 def test_float32_with_a_large_mean(layout):

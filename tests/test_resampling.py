@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import factor_data, full_scan, indicators, reasons
+from helpers import factor_data, indicators, reasons
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics
@@ -350,19 +350,18 @@ class TestEvaluate:
 
 
 class TestCrossValidation:
-    def test_steps_follow_the_one_standard_error_rule(self, adata, monkeypatch):
-        monkeypatch.setattr("markerboost._methods.tuning._STEPS", (40,))
+    def test_steps_follow_the_one_standard_error_rule(self, adata):
         adata.X = adata.X.toarray()
         plain = {"direction": "both", "min_fraction": 0, "noise_level": None, "nu": 0.5}
         mb.tl.allboost(adata, "cell_type", stepno="cv", groups="type_0", **plain)
         inside, split = codes(adata) == 0, folds(order(adata), codes(adata), None, 5, random())
-        errors = np.empty((5, 41))
-        for k, stepno in np.ndindex(errors.shape):
+        errors = np.empty((5, 161))
+        for k, row in enumerate(errors):
             test = split.blocks == k
-            beta = full_scan(
-                adata.X[~test], indicators(inside[~test])[:, 1], stepno=stepno, nu=0.5
-            )[0]
-            errors[k, stepno] = np.var(indicators(inside[test])[:, 1] - adata.X[test] @ beta)
+            y = indicators(inside[~test])[:, 1]
+            history = mb.allboost(adata.X[~test], y, stepno=160, nu=0.5, return_history=True)[1]
+            path = np.pad(history.beta_path[0], ((1, 0), (0, 0)))
+            row[:] = np.var(indicators(inside[test])[:, 1] - path @ adata.X[test].T, axis=1)
         means = errors.mean(axis=0)
         expected = np.argmax(means <= means.min() + errors[:, means.argmin()].std(ddof=1) / 5**0.5)
         assert mb.get.path_df(adata)["step"].max() == expected

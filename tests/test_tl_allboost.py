@@ -45,11 +45,8 @@ def test_covariates_are_mandatory_columns(adata):
 
 
 @pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("down", -1)])
-@pytest.mark.parametrize(("stepno", "most_whole"), [(20, 0), (100, 0), (100, 768)])
-def test_filtered_path_is_that_of_a_full_scan(
-    pbmc, direction, sign, stepno, most_whole, monkeypatch
-):
-    monkeypatch.setattr("markerboost._solvers.boosting.certify._MOST_WHOLE", most_whole)
+@pytest.mark.parametrize("stepno", [20, 100])
+def test_filtered_path_is_that_of_a_full_scan(pbmc, direction, sign, stepno):
     mb.tl.allboost(
         pbmc, "bulk_labels", use_raw=True, direction=direction, noise_level=None, stepno=stepno,
         covariates="phase",

@@ -181,12 +181,14 @@ def _locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str]
         # In memory, a view holds its own `.raw`.
         if not adata.isbacked:
             return adata.raw.X, "adata.raw.X"
-        return element(adata, lambda own: own.raw.X, "adata.raw.X", by_gene=False), "adata.raw.X"
+        return element(
+            adata, lambda whole: whole.raw.X, "adata.raw.X", by_gene=False
+        ), "adata.raw.X"
     if layer is not None:
         if layer not in _layers(adata):
             raise _checks.unknown(layer, _layers(adata), "layer")
         name = f"adata.layers[{layer!r}]"
-        return element(adata, lambda own: own.layers[layer], name, by_gene=True), name
+        return element(adata, lambda whole: whole.layers[layer], name, by_gene=True), name
     data = element(adata, _main_matrix, "adata.X", by_gene=True)
     if data is None:
         raw = "" if adata.raw is None else " There is also .raw, for use_raw=True."

@@ -123,6 +123,8 @@ def test_a_result_in_a_lazy_store(adata, tmp_path):
 @pytest.mark.parametrize(
     ("tool", "options", "passes"),
     [
+        (mb.tl.allboost, {}, 3),
+        (mb.tl.gblinear, {}, 4),
         (mb.tl.allboost, {"direction": "both", "noise_level": None}, 5),
         # Four, and a few cells from all over, which in so small a file touch nearly every block.
         (mb.tl.panel, {"n_genes": 10, "covariates": "donor"}, 5),
@@ -136,6 +138,22 @@ def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path,
     tool(data, "cell_type", **options)
     assert max(sizes) < 450
     assert sum(sizes) <= passes * 900
+    data.file.close()
+
+
+@pytest.mark.parametrize(("tool", "passes"), [(mb.tl.stability, 5), (mb.tl.evaluate, 6)])
+def test_all_subsets_share_their_passes(tool, passes, counts, tmp_path, monkeypatch):
+    data, sizes, lines = on_file(counts, tmp_path / "a.h5ad"), [], files._SparseFile._lines
+    for each in (data, counts):
+        mb.tl.allboost(each, "cell_type")
+    monkeypatch.setattr("markerboost._methods.refits.at_hand", lambda too_large: too_large)
+    monkeypatch.setattr(
+        files._SparseFile, "_lines", lambda *a: sizes.append(a[2] - a[1]) or lines(*a)
+    )
+    tool(data)
+    tool(counts)
+    assert sum(sizes) <= passes * 900
+    pd.testing.assert_frame_equal(mb.get.summary_df(data), mb.get.summary_df(counts), rtol=1e-6)
     data.file.close()
 
 

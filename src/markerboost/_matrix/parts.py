@@ -24,13 +24,18 @@ def at_hand(matrix: Matrix) -> Matrix:
     stored = matrix.source.size or np.inf
     # A dense source may well be mostly zeros, so it is worth a try.
     hopeless = 12 * n_cells * n_genes > _MOST_BYTES and 4 * stored > _MOST_BYTES
-    if matrix.source.any_order or not n_genes or hopeless:
+    return matrix if hopeless else copied(matrix, _MOST_BYTES)
+
+
+def copied(matrix: Matrix, most_bytes: int = 2**30) -> Matrix:
+    """The same for a sample of the cells or a few genes, which is worth a try in any source."""
+    if matrix.source.any_order or not matrix.shape[1]:
         return matrix
     parts, size = [], 0
     for part in replace(matrix, offsets=None).map_csr(lambda rows: rows.copy()):
         parts.append(part)
         size += 12 * part.nnz
-        if size > _MOST_BYTES:
+        if size > most_bytes:
             return matrix
     return replace(
         Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), matrix.n_jobs),

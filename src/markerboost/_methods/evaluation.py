@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._matrix.parts import at_hand
+from .._matrix.parts import copied
 from .._matrix.threads import map_threads, progress
 from .._solvers.block_sums import batches
 from .._solvers.dataset import Contrast, Dataset
@@ -81,7 +81,7 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
     labels = np.where(folds >= 0, dataset.labels, -1)
     pool = training_cells(dataset.matrix, labels, n_folds / (n_folds - 1))
     training = dataset.take_rows(pool)
-    training = replace(training, matrix=replace(at_hand(training.matrix), n_jobs=1))
+    training = replace(training, matrix=replace(copied(training.matrix), n_jobs=1))
 
     def fit(fold: int) -> _Fit:
         cells = np.flatnonzero(folds[pool] != fold)
@@ -99,7 +99,7 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
     n_jobs = dataset.matrix.n_jobs
     fits = list(progress(map_threads(fit, range(n_folds), n_jobs), n_folds, "Training"))
     union = np.unique(np.concatenate([fit.genes for fit in fits]))
-    matrix = replace(at_hand(dataset.matrix.take_genes(union)), n_jobs=1)
+    matrix = replace(copied(dataset.matrix.take_genes(union)), n_jobs=1)
 
     def test(fold: int) -> Tally:
         groups, used, classifier = fits[fold]

@@ -1,11 +1,12 @@
 """All that labelling needs to know of the training data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ..._matrix import Matrix
+from ..._matrix.parts import copied
 from ..._matrix.sampling import subsample
 from ..._solvers.dataset import Dataset
 from ..._solvers.design import Design
@@ -44,6 +45,7 @@ def train(dataset: Dataset, genes: Ints, tiebreakers: bool) -> Reference:
     """For a data set in which every label has cells."""
     sizes = dataset.sizes
     dataset = dataset.take_rows(training_cells(dataset.matrix, dataset.labels))
+    dataset = replace(dataset, matrix=copied(dataset.matrix))
     matrix, labels = dataset.matrix, dataset.labels
     design = Design.of_dataset(dataset)
     n_core = len(genes)

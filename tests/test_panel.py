@@ -177,7 +177,8 @@ def markers_of(counts):
     """Types × genes, by the words of the manual."""
     shares = shares_of(counts)
     others = (shares.sum() - shares) / (len(shares) - 1)
-    detected = by_type(counts).agg(lambda x: (x > 0).mean() >= 0.1 and (x > 0).sum() >= 5)
+    seen = (counts.to_df() > 0).groupby(counts.obs["cell_type"], observed=True)
+    detected = (seen.mean() >= 0.1) & (seen.sum() >= 5)
     return (2 * shares >= shares.max() + shares.min()) & (shares >= 2 * others) & detected
 
 

@@ -66,15 +66,28 @@ def test_a_model_reads_the_same_counts_from_any_form(cells, train):
         assert_allclose(*(q.obsm["markerboost_label"] for q in (query, forms[0])), atol=1e-3)
 
 
-@pytest.mark.parametrize("depth", [0.5, 5])
-def test_an_assay_of_another_sensitivity(cells, train, depth):
-    mb.tl.panel(train, "cell_type", n_genes=16)
+def test_an_assay_of_another_sensitivity(cells, train):
+    mb.tl.panel(train, "cell_type", n_genes=5)
     model = mb.get.model(train, key=KEY)
-    query = cells[3000:, model.genes].copy()
-    usual = achieved(model, query.copy())
-    query.X = query.X * 2 * depth
-    query.X.data = np.random.default_rng(0).binomial(query.X.data.astype(int), 0.5).astype(float)
-    assert achieved(model, query) > usual - (0.05 if depth > 1 else 0.15)
+    query = cells[3000:4000, model.genes].copy()
+    usual = achieved(model, query)
+    richer = query.copy()
+    richer.X = richer.X * 10
+    assert achieved(model, richer) == pytest.approx(usual, abs=0.02)
+    poorer = query.copy()
+    poorer.X.data[:] = np.random.default_rng(0).binomial(poorer.X.data.astype(int), 0.25)
+    as_they_are = mb.tl.annotate(poorer, model, adapt=False, copy=True).obs
+    assert achieved(model, poorer) > 0.03 + f1_score(
+        as_they_are["cell_type"], as_they_are["markerboost_label_best"], average="macro"
+    )
+    # One type alone is no sign of another sensitivity.
+    alone = [query[rows].copy() for rows in query.obs.groupby("cell_type").indices.values()]
+    for part in alone:
+        mb.tl.annotate(part, model)
+    labelled = ad.concat(alone).obs
+    assert (
+        labelled["markerboost_label_best"].astype(str) == labelled["cell_type"]
+    ).mean() > usual - 0.05
 
 
 def test_a_given_list_is_scored_in_its_order(cells, train):

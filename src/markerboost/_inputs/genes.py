@@ -50,7 +50,7 @@ def find_genes(wanted: Any, var: pd.DataFrame, column: Any = None) -> Ints:
         names = var.index if name in var.index else symbols()
         if name not in names:
             raise _checks.unknown(name, var.index.union(names, sort=False), "gene")
-        found = np.sort(names.get_indexer_for([name]))
+        found = np.atleast_1d(np.arange(len(names))[names.get_loc(name)])
         if len(found) > 1:
             remedy = "Call adata.var_names_make_unique() first."
             if names is not var.index:

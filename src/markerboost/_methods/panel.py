@@ -43,9 +43,9 @@ def find_panel(dataset: Dataset, brief: Brief, split: Split) -> Panel:
         return draft_panel(training, brief)
 
     n_jobs = dataset.matrix.n_jobs
-    drafts = list(map_threads(draft_fold, split.subsets, n_jobs)) if brief.n_wanted else []
+    drafts = list(map_threads(draft_fold, [*split.subsets], n_jobs)) if brief.n_wanted else []
     pools = [brief.include, draft.pool, *(fold.pool for fold in drafts)]
-    sample = Sample.read(dataset, np.concatenate(pools))
+    sample = Sample.read(dataset, np.concatenate(pools), brief.n_genes)
     folds = split.blocks[sample.cells]
 
     groups, places = _choose(brief, draft, sample, np.arange(len(folds)))

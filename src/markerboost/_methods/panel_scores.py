@@ -16,8 +16,8 @@ from .evaluation import Scores, Tally, score, tally
 # Up to this size a panel is scored after every gene, and beyond it at a few sizes.
 _EVERY_SIZE = 128
 _FEW_SIZES = 12
-# The loss of single genes is tried until so many values of held-out cells have been read.
-_LOSS_VALUES = 2**30
+# The genes whose loss is tried, times the genes of the panel, are at most so many.
+_LOSS_WORK = 2**15
 
 
 class PanelScores(NamedTuple):
@@ -41,7 +41,7 @@ class _Fold(NamedTuple):
     def confusion(self, genes: Ints) -> Ints:
         """For a query that has only these of the model's genes."""
         discriminant = self.classifier.take_genes(genes).discriminant()
-        calls = self.known[discriminant.score(self.values[:, genes]).best]
+        calls = self.known[discriminant.score(self.values.take(genes, axis=1)).best]
         counts = np.bincount(self.labels * self.n_groups + calls, minlength=self.n_groups**2)
         return counts.reshape(self.n_groups, -1)
 
@@ -71,14 +71,16 @@ def score_panels(
     # A cell of the sample stands for all those of its group that were not drawn.
     weights = (sizes / sample.dataset.sizes)[:, None]
     tried = _sizes(first_size, n_genes)
-    lost = weakest[: _LOSS_VALUES // (len(labels) * n_genes) if n_genes > 1 else 0]
+    lost = weakest[: _LOSS_WORK // n_genes if n_genes > 1 else 0]
 
     def train(fold: int, genes: Ints) -> _Fold:
         outside = np.flatnonzero(folds != fold)
         inside = np.flatnonzero(folds == fold)
         known, codes = renumbered(labels[outside])
         classifier = fit_classifier(sample.take(outside, genes), codes)
-        return _Fold(classifier, known, sample.take(inside, genes), labels[inside], len(sizes))
+        # The classifier scores in double precision, and would convert them at every size.
+        values = sample.take(inside, genes).astype(np.float64)
+        return _Fold(classifier, known, values, labels[inside], len(sizes))
 
     def count(confusion: Ints) -> Floats:
         """Per group: the right calls, and all calls."""
@@ -98,7 +100,8 @@ def score_panels(
     results = map_threads(of_fold, range(len(by_fold)), sample.dataset.matrix.n_jobs)
     tallies, curves, losses = zip(*progress(results, len(by_fold), "Scoring"), strict=True)
     total = Tally(*(np.sum(parts, axis=0) for parts in zip(*tallies, strict=True)))
-    whole = score(total._replace(confusion=total.confusion * weights))
+    weighted: Array = total.confusion * weights
+    whole = score(total._replace(confusion=weighted))
 
     def f1_of(counts: Sequence[Floats]) -> Floats:
         right, called = np.sum(counts, axis=0).swapaxes(0, 1)

@@ -37,7 +37,7 @@ def panel_df(
         Held-out scores of the panel's model on the counts of the genes up to this one, from folds
         in which the genes were chosen anew. Above 128 genes, only some rows have them.
     `macro_f1_without`
-        That of the whole panel if this one gene is lost. A panel of hundreds of genes has it only
+        That of the whole panel if this one gene is lost. A panel of over 181 genes has it only
         for those whose loss is likely to cost most.
     `backups`
         Up to three genes that could take its place within the limits, best first, joined by "; ".

@@ -12,6 +12,7 @@ from .gaps import find_gap
 from .labelling import Calls, label_alone, sample_rows, study
 from .populations import find_markers
 from .reference import Reference
+from .sensitivity import count_factor
 
 _EXTRA_GENES = 200  # beyond the classifier's, in which a new type may show
 _FEWEST_GENES = 10
@@ -104,6 +105,13 @@ class Query:
         reference = self.reference
         sample = self._on_scale(sample)
         used = reference.classifier.genes_to_use(self._present)
+        if self.scale.kind == "counts":
+            values = sample.take_genes(self.places[reference.genes[used]]).to_dense(np.float32)
+            factor = count_factor(reference.classifier.take_genes(used), values)
+            matrix, sample = (
+                m.relogged(np.full(m.shape[0], factor)) for m in (self.matrix, sample)
+            )
+            return replace(self, matrix=matrix, scale=Scale("log", 0.0))._label(sample)
         extra = self._extra_genes(sample, reference.genes[used])
         columns = self.places[np.append(reference.genes[used], extra)]
         labeller = study(
@@ -123,8 +131,7 @@ class Query:
             ceilings[self.places[self.places >= 0]] = reference.ceilings[self.places >= 0]
             populations = labeller.landmarks.population
             populations = np.where(populations < count, populations, -1)
-            scale = "log" if self.scale.kind == "counts" else self.scale.kind
-            markers = find_markers(sample, populations, count, ceilings, scale)
+            markers = find_markers(sample, populations, count, ceilings, self.scale.kind)
         return Annotation(calls, markers, self._present, labeller.shift)
 
     def _extra_genes(self, sample: Matrix, used: Ints) -> Ints:

@@ -16,14 +16,12 @@ from ..._types import Bools, Floats, Ints
 from ..groups import variance_floor
 
 # Estimates from more genes need more shrinkage: a ridge per gene of the budget, up to a limit.
-_RIDGE = 0.015
+_RIDGE = 0.005
 _MOST_RIDGE = 1.0
 # How far a gene's variance in the two groups at hand replaces the pooled one.
-_PAIR_VARIANCE = 0.9
+_PAIR_VARIANCE = 0.8
 # Each group's variance is shrunk by adding so many cells with the pooled one.
 _PRIOR_CELLS = 10
-# The best of many genes owes more to sampling error than the average gene, by about this factor.
-_WINNERS_CURSE = 3.0
 
 
 class Scatter(NamedTuple):
@@ -63,7 +61,7 @@ class Groups(NamedTuple):
             # Under a ridge a copy of a gene would seem to add something.
             duplicates=covariance**2 > 0.999 * np.outer(pooled, pooled),
             variance_ratios=(1 + excess) / 2,
-            sampling_errors=_WINNERS_CURSE / sizes.clip(1),
+            sampling_errors=1 / sizes.clip(1),
             neighbours=neighbours,
             distances=np.zeros(neighbours.shape),
         )

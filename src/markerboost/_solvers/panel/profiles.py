@@ -42,7 +42,7 @@ class Profiles(NamedTuple):
         return cls(shares, levels, detected, high, markers)
 
     def take_genes(self, genes: Ints) -> Self:
-        return self._make(table.take(genes, axis=1) for table in self)
+        return type(self)(*(np.take(table, genes, axis=1) for table in self))
 
 
 def as_shares(sums: Floats) -> Floats:

@@ -42,7 +42,7 @@ def find_roles(groups: Groups, limits: Limits, genes: Ints) -> Roles:
     means = groups.means - effects.T @ loadings
     variances = groups.covariance.diagonal() - (loadings**2).sum(axis=0)
     backups = np.full((len(genes), N_BACKUPS), -1)
-    for row in np.flatnonzero(pairs[:, 0] >= 0):
+    for row in np.flatnonzero(pairs[:, 0] >= 0).tolist():
         gains = groups.gains(
             means + np.outer(last_effects[row], last_loadings[row]),
             variances + last_loadings[row] ** 2,
@@ -65,7 +65,7 @@ def _pair(groups: Groups, gene: int, added: Floats, distances: Floats) -> list[i
     if drops.max() <= 0:
         return [-1, -1]
     group, place = np.unravel_index(drops.argmax(), drops.shape)
-    return sorted([int(group), groups.neighbours[group, place]], key=lambda k: -means[k])
+    return sorted([int(group), int(groups.neighbours[group, place])], key=lambda k: -means[k])
 
 
 def _backups(

@@ -12,6 +12,7 @@ from .draft import Draft
 from .model import Scatter
 
 _CELLS = 15_000
+_VALUES = 2**25  # of the panel's genes, so a panel of thousands gets fewer cells
 _FEWEST_PER_GROUP = 50
 _TILE = 2048  # cells whose residuals are held at once
 
@@ -23,10 +24,11 @@ class Sample(NamedTuple):
     values: Array
 
     @classmethod
-    def read(cls, dataset: Dataset, genes: Ints) -> Self:
+    def read(cls, dataset: Dataset, genes: Ints, panel_size: int) -> Self:
         """One pass. Small groups are taken whole, and the large ones share the rest evenly."""
         sizes = np.sort(dataset.sizes)
-        even_shares = (_CELLS - sizes.cumsum() + sizes) // np.arange(len(sizes), 0, -1)
+        n_cells = min(_CELLS, _VALUES // panel_size)
+        even_shares = (n_cells - sizes.cumsum() + sizes) // np.arange(len(sizes), 0, -1)
         cells = subsample(dataset.matrix, dataset.labels, max(even_shares.max(), _FEWEST_PER_GROUP))
         dataset = dataset.take_rows(cells)
         genes = np.unique(genes)

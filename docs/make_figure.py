@@ -1,4 +1,4 @@
-"""Draw the README's figure: `python docs/make_figure.py`."""
+"""Draw the figure of the README's example: `python docs/make_figure.py`."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import scanpy as sc
 import markerboost as mb
 
 adata = sc.datasets.pbmc68k_reduced()
-mb.tl.allboost(adata, "bulk_labels", layer="counts")
-mb.pl.paths(adata, groups=["CD19+ B", "CD56+ NK", "Dendritic"], show=False)
-plt.savefig(Path(__file__).parent / "images" / "paths.png", dpi=110)
+sc.tl.leiden(adata, resolution=2, flavor="igraph", n_iterations=2)
+mb.tl.tree(adata, "leiden", layer="counts")
+mb.pl.tree(adata, show=False)
+plt.savefig(Path(__file__).parent / "images" / "tree.png", dpi=110)

@@ -7,7 +7,7 @@ from nbclient import NotebookClient
 
 TUTORIALS = Path(__file__).parents[1] / "tutorials"
 
-pytestmark = pytest.mark.parametrize("name", ["markers", "paths", "donors", "panels", "atlases"])
+pytestmark = pytest.mark.parametrize("name", ["markers", "panels", "programs", "donors", "atlases"])
 
 
 def read(name):
@@ -19,13 +19,10 @@ def outputs(notebook):
 
 
 def results(notebook):
-    """Each figure as a mark, and the values that no version of pandas prints differently."""
+    """Each figure as a mark, and the words and numbers of everything else that a cell returns."""
     shown = [output["data"] for output in outputs(notebook) if "data" in output]
-    return [
-        "figure" if "image/png" in data else data["text/plain"].split("dtype")[0].split()
-        for data in shown
-        if "text/html" not in data
-    ]
+    text = " ".join("figure" if "image/png" in data else data["text/plain"] for data in shown)
+    return [float(word) if re.fullmatch(r"-?\d+\.\d+", word) else word for word in text.split()]
 
 
 @pytest.mark.notebooks
@@ -38,7 +35,8 @@ def test_runs_and_gives_what_it_shows(name, preset, tmp_path, monkeypatch):
     monkeypatch.setenv("TQDM_DISABLE", "1")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     client = NotebookClient(read(name), timeout=600, resources={"metadata": {"path": tmp_path}})
-    assert results(client.execute()) == results(read(name))
+    # Another processor may round the last digit the other way.
+    assert results(client.execute()) == pytest.approx(results(read(name)), abs=0.011)
 
 
 def test_is_kept_with_clean_outputs(name):

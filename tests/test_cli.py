@@ -34,13 +34,14 @@ ANNOTATE = "annotate data.h5ad --model given.json --out out"
 def _workspace(tmp_path, monkeypatch, counts):
     monkeypatch.chdir(tmp_path)
     save(counts)
+    # The report's own tests draw its figures.
+    monkeypatch.setattr("markerboost._report.source._image", lambda *_: None)
 
 
 @pytest.fixture
 def _no_figures(monkeypatch):
     """Drawing takes most of a run's time."""
     monkeypatch.setattr("markerboost.cli._figures.save", lambda *_: None)
-    monkeypatch.setattr("markerboost._report.source._image", lambda *_: None)
 
 
 quick = pytest.mark.usefixtures("_no_figures")
@@ -365,11 +366,12 @@ def test_every_kind_of_value_is_written():
 
 
 def test_png_figures_follow_the_savefig_settings():
+    command = "tree data.h5ad --groupby lineage --out out --overwrite"
     with matplotlib.rc_context({"savefig.facecolor": "black", "savefig.bbox": "tight"}):
-        run(PANEL)
-    changed = imread("out/panel.png")
-    run(f"{PANEL} --overwrite")
-    plain = imread("out/panel.png")
+        run(command)
+    changed = imread("out/tree.png")
+    run(command)
+    plain = imread("out/tree.png")
     assert (changed[0, 0, 0], plain[0, 0, 0]) == (0, 1)
     assert changed.shape != plain.shape
 

@@ -3,18 +3,21 @@
 import logging
 import os
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from types import ModuleType
 
 import matplotlib.pyplot as plt
 import pytest
 import scanpy as sc
+from click.testing import CliRunner
 
 import markerboost as mb
+from markerboost.cli import main
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -34,12 +37,18 @@ def blocks(page):
 
 
 def run_bash(code, place):
-    lines = code.replace("\\\n", " ").splitlines()
-    script = "\n".join(line for line in lines if not line.startswith(EXEMPT))
-    done = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script], capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, f"{place}\n{script}\n{done.stdout}{done.stderr}"
+    """Our own commands run in this process, since a new one takes seconds to start."""
+    lines = [line for line in code.replace("\\\n", " ").splitlines() if not line.startswith(EXEMPT)]
+    for is_ours, run in groupby(lines, lambda line: line.startswith("markerboost ")):
+        if is_ours:
+            for line in run:
+                words = shlex.split(line, comments=True)[1:]
+                result = CliRunner().invoke(main, words, catch_exceptions=False)
+                assert result.exit_code == 0, f"{place}\n{line}\n{result.output}"
+            continue
+        command = ["bash", "-euo", "pipefail", "-c", "\n".join(run)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, f"{place}\n{command[-1]}\n{done.stdout}{done.stderr}"
 
 
 def public_names():

@@ -51,7 +51,7 @@ def embedding(adata: AnnData, basis: str, groupby: str) -> Axes:
     cells = np.random.default_rng(0).permutation(np.flatnonzero(placed))[:_MAX_CELLS]
     palette = to_rgba_array([*colours, "0.85"])
     area = np.clip(25_000 / max(len(cells), 1), 0.5, 20)
-    ax.scatter(*points[cells].T, s=area, c=palette[labels.codes[cells]], lw=0)
+    ax.scatter(points[cells, 0], points[cells, 1], s=area, c=palette[labels.codes[cells]], lw=0)
     _mark_groups(ax, marks, [points[placed & (labels.codes == k)] for k in range(len(marks))])
     for k, entry in enumerate(legend):
         column, row = divmod(k, math.ceil(len(legend) / n_columns))
@@ -66,7 +66,7 @@ def embedding(adata: AnnData, basis: str, groupby: str) -> Axes:
 
 def _marks(names: Sequence[str]) -> list[str]:
     """The keys are letters if numbers would be taken for those of clusters."""
-    keys = map(str, count(1))
+    keys = (str(number) for number in count(1))
     if any(name[:1].isdigit() for name in names):
         keys = ("".join(key) for n in count(1) for key in product(ascii_uppercase, repeat=n))
     free = (key for key in keys if key not in names)
@@ -94,4 +94,5 @@ def _mark_groups(ax: Axes, marks: Sequence[str], groups: Sequence[Floats]) -> No
         place = places[covers.argmin()]
         taken.append(place)
         ax.plot(*np.c_[centre, place], color=layout.GREY, lw=0.4)
-        ax.text(*place, mark, ha="center", va="center", size=FONT, path_effects=halo, **PLAIN)
+        x, y = place
+        ax.text(x, y, mark, ha="center", va="center", size=FONT, path_effects=halo, **PLAIN)

@@ -59,7 +59,7 @@ def labels(
             notes[row.population] += layout.one_line(f"   {markers}; nearest: {row.nearest}")
 
     names = list(map(layout.one_line, counts.index))
-    margins = Margins(layout.widest(names) + 0.3, layout.widest(notes) + 0.25, above=0.55)
+    margins = Margins(layout.widest(names) + 0.3, layout.widest(notes) + 0.25, above=0.7)
     ax = layout.frame(ax, _WIDTH, _ROW * max(len(names), 2), margins)
     rows = np.arange(len(names))
     shares = 100 * counts.div(sizes, axis=0)

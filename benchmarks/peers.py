@@ -47,5 +47,6 @@ def in_own_environment(peer, adata, columns, known=None, script="tree_peers.py")
             known.to_csv(folder / "known.csv")
         script = Path(__file__).with_name(script)
         # Isolated, or this folder's modules would hide those of the peers.
-        subprocess.run([python, "-I", script, peer, folder], check=True, stdout=subprocess.DEVNULL)
+        command = [python, "-I", "-W", "ignore", script, peer, folder]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return json.loads((folder / "answer.json").read_text())

@@ -20,9 +20,12 @@ def cytocipher(adata, folder):
     merged = {}
     for column in list(adata.obs):
         cc.tl.get_markers(adata, column, verbose=False)
-        cc.tl.code_enrich(adata, column, verbose=False)
-        cc.tl.merge_clusters(adata, column, verbose=False)
-        merged[column] = adata.obs[f"{column}_merged"].astype(str).tolist()
+        try:
+            cc.tl.code_enrich(adata, column, verbose=False)
+            cc.tl.merge_clusters(adata, column, verbose=False)
+        except Exception as error:  # it has no type of its own for a refusal
+            print(f"Cytocipher left {column} unmerged: {error}", file=sys.stderr)
+        merged[column] = adata.obs.get(f"{column}_merged", adata.obs[column]).astype(str).tolist()
     return merged
 
 

@@ -107,7 +107,8 @@ def merging(job, data, keep, least):
             "ours": [mb.tl.tree(adata, c, keep=keep, copy=True).obs[KEY] for c in CLUSTERINGS],
             "unmerged": [adata.obs[column] for column in CLUSTERINGS],
         }
-        if theirs := in_own_environment("cytocipher", adata, list(CLUSTERINGS)):
+        # It is slow on finer clusters, and refuses some whose markers overlap.
+        if theirs := in_own_environment("cytocipher", adata, ["leiden_2"]):
             labels["Cytocipher"] = theirs.values()
         for name, found in labels.items():
             scores[name].append([adjusted_rand_score(adata.obs[LABELS], each) for each in found])
@@ -116,7 +117,7 @@ def merging(job, data, keep, least):
     return row(
         f"{job}: adjusted Rand index after merging Leiden at 2; at 4",
         shown["ours"],
-        f"unmerged {shown['unmerged']}, Cytocipher {shown.get('Cytocipher', 'not run')}",
+        f"unmerged {shown['unmerged']}, Cytocipher at 2 {shown.get('Cytocipher', 'not run')}",
         target=f"at least {least}",
         met=bool(means["ours"].min() >= least),
     )

@@ -174,13 +174,13 @@ class _Grower:
         found = map_threads(lambda key: self._sample.judge(*key), new, self._n_jobs)
         self._judged.update(zip(new, found, strict=True))
         return [
-            (pair, self._unless_apart(*pair, self._judged[key]))
+            (pair, self._unless_apart(pair, self._judged[key]))
             for pair, key in zip(pairs, keys, strict=True)
         ]
 
-    def _unless_apart(self, left: Node, right: Node, evidence: Evidence) -> Evidence:
+    def _unless_apart(self, pair: list[Node], evidence: Evidence) -> Evidence:
         """A wide union hides gaps, so its nearest part must run into the other side too."""
-        lefts, rights = left.parts(), right.parts()
+        lefts, rights = (node.parts() for node in pair)
         if evidence.verdict != GRADED or len(lefts) == len(rights) == 1:
             return evidence
         nearest = self._across(lefts, rights)

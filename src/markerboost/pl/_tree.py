@@ -21,6 +21,8 @@ from ._layout import FONT, GREY, INK, PLAIN, Margins
 _GENE_FONT = FONT - 1
 # Inches: a line of genes, the row of a merged cluster, a step within a group, and padding.
 _LINE, _CLUSTER_ROW, _STEP, _PAD = 1.2 * _GENE_FONT / 72, 0.13, 0.1, 0.09
+_TITLE: dict[str, Any] = {"weight": "bold"}
+_GENE: dict[str, Any] = {"style": "italic"}
 _MARKS: dict[str, dict[str, Any]] = {
     "distinct": {"marker": "o", "c": INK},
     "graded": {"marker": "D", "c": "#e69f00", "ms": 4.5},
@@ -162,6 +164,6 @@ def _draw_branches(ax: Axes, shape: Tree, x: Floats, y: Floats, labels: list[_La
         above = [*label.title, *label.above]
         for k, text in enumerate([*above, *label.below]):
             place = y[node] + (k - len(above) + 0.5) * _LINE + (0.02 if k >= len(above) else -0.005)
-            style = {"weight": "bold"} if k < len(label.title) else {"style": "italic"}
+            style = _TITLE if k < len(label.title) else _GENE
             ax.text(x[parent] + _PAD, place, text, va="center", size=_GENE_FONT, **style, **PLAIN)
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=0.8), autolim=False)

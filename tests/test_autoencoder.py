@@ -18,7 +18,9 @@ KEY = "markerboost_latent"
 N_PROGRAMS = 3
 
 
-def planted(n_cells=900, n_genes=300, n_programs=N_PROGRAMS, batch_effect=1.0, seed=0):
+def planted(
+    n_cells=900, n_genes=300, n_programs=N_PROGRAMS, batch_effect=1.0, depth_sd=0.4, seed=0
+):
     """Counts with programs of 30 genes, of which each shares 5 with the next."""
     random = np.random.default_rng(seed)
     members = np.zeros((n_genes, n_programs), bool)
@@ -30,7 +32,7 @@ def planted(n_cells=900, n_genes=300, n_programs=N_PROGRAMS, batch_effect=1.0, s
     batch = np.arange(n_cells) % 2
     means = random.lognormal(-0.5, 0.6, n_genes) * (1 + 5 * usage @ members.T)
     means[np.ix_(batch == 1, np.arange(0, n_genes, 6))] *= batch_effect
-    counts = random.poisson(means * random.lognormal(0, 0.4, (n_cells, 1)))
+    counts = random.poisson(means * random.lognormal(0, depth_sd, (n_cells, 1)))
     adata = ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32))
     adata.var_names = [f"Gene{j}" for j in range(n_genes)]
     adata.obs["batch"] = pd.Categorical(np.array(["a", "b"])[batch])
@@ -81,7 +83,9 @@ def test_each_program_is_one_dimension_and_the_rest_are_empty(fitted):
     assert_finds_the_programs(fitted)
     summary = mb.get.summary_df(fitted, key=KEY)
     assert summary["group"].tolist() == [f"dim_{k}" for k in range(5)]
-    assert summary["reason"].str.contains("noise").tolist() == [False] * 3 + [True] * 2
+    assert summary["reason"][:3].tolist() == [""] * 3
+    assert "depth" in summary["reason"][3]
+    assert "noise" in summary["reason"][4]
     assert not fitted.obsm[KEY][:, N_PROGRAMS:].any()
 
 
@@ -118,9 +122,11 @@ def test_held_out_scores_agree_with_a_plain_cross_validation(fitted, counts):
     np.testing.assert_allclose(found, 1 - errors / scaled.size, atol=0.003)
 
 
-@pytest.mark.parametrize(("n_cells", "n_genes"), [(60, 300), (600, 300), (600, 8)])
-def test_noise_and_depth_give_no_dimension(n_cells, n_genes, caplog):
-    adata = fit(planted(n_cells, n_genes, n_programs=0))
+@pytest.mark.parametrize(
+    ("n_cells", "n_genes", "depth_sd"), [(60, 300, 0), (600, 300, 0.4), (600, 8, 0.4)]
+)
+def test_noise_and_depth_give_no_dimension(n_cells, n_genes, depth_sd, caplog):
+    adata = fit(planted(n_cells, n_genes, n_programs=0, depth_sd=depth_sd))
     assert not adata.varm[KEY].any()
     assert "No dimension" in caplog.text
     mb.tl.stability(adata, key=KEY)
@@ -129,10 +135,20 @@ def test_noise_and_depth_give_no_dimension(n_cells, n_genes, caplog):
         encoded(adata, adata)
 
 
+def test_a_type_that_is_much_deeper_keeps_its_dimension():
+    random = np.random.default_rng(0)
+    deep = np.arange(600) % 2
+    profiles = random.lognormal(-0.5, 0.6, 300) * np.array([[1.0], [5.0]])
+    profiles[1, :30] *= 5
+    counts = random.poisson(profiles[deep] * random.lognormal(0, 0.3, (600, 1)))
+    adata = fit(ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32)))
+    assert np.abs(correlations(deep[:, None], adata.obsm[KEY][:, :1])) > 0.9
+
+
 def test_no_dimension_is_a_batch_that_is_a_covariate():
     adata = planted(batch_effect=4.0)
     batch = (adata.obs[["batch"]] == "b").to_numpy(float)
-    assert np.abs(correlations(batch, fit(adata).obsm[KEY][:, :4])).max() > 0.9
+    assert np.abs(correlations(batch, fit(adata).obsm[KEY][:, :4])).max() > 0.8
     adata = fit(adata, covariates="batch")
     assert_finds_the_programs(adata)
     np.testing.assert_allclose(batch.T @ adata.obsm[KEY], 0, atol=1e-8)

@@ -90,7 +90,7 @@ def find_stability(
         for contrast, found in zip(batch, zip(*ends, strict=True), strict=True):
             cells = dataset.cells_of(contrast)
             n_units = cells.sum() if units is None else np.count_nonzero(np.bincount(units[cells]))
-            votes = _Votes(found, contrast.mandatory)
+            votes = Votes(found, contrast.mandatory)
             results[contrast.name] = votes.stability(options.threshold, int(n_units))
             if not votes.any_stable(options.threshold):
                 unstable[contrast.name] = votes
@@ -101,14 +101,14 @@ def find_stability(
     return results
 
 
-def _grams_of_leaders(refits: Refits, votes: Mapping[str, _Votes]) -> dict[str, Gram]:
+def _grams_of_leaders(refits: Refits, votes: Mapping[str, Votes]) -> dict[str, Gram]:
     targets = [target for name, target in refits.whole.items() if name in votes]
     names = [target.contrast.name for target in targets]
     sets = [refits.genes.searchsorted(np.sort(votes[name].leaders)) for name in names]
     return dict(zip(names, grams([target.design for target in targets], sets), strict=True))
 
 
-class _Votes:
+class Votes:
     """One contrast's signatures in all half-samples, with the genes by falling frequency."""
 
     def __init__(self, found: Sequence[Refit], mandatory: Ints) -> None:

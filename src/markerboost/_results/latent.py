@@ -89,7 +89,8 @@ def write_latent(
     }
     # The genes that were reconstructed become the mask, so that a repeat takes the same.
     allowed = np.isin(np.arange(len(var)), [*fit.variable, *inputs.reported[0].mandatory])
-    params = {"method": METHOD, **options, **mask_params(var.index, allowed)}
+    params = {"method": METHOD, **options, "n_components": fit.n_components}
+    params |= mask_params(var.index, allowed)
     store.write(adata, key, inputs, params, tables)
     adata.obsm[key] = scores
 

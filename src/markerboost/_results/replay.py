@@ -97,7 +97,7 @@ def _load[T](options: type[T], params: Mapping[str, Any]) -> T:
 def _question(adata: AnnData, result: Result) -> Question:
     params = result.params
     if "groupby" not in params:
-        return _load(Dimensions if "n_dims" in params else Continuous, params)
+        return _load(Dimensions, params) if "n_dims" in params else _load(Continuous, params)
     if "nodes" in result.stored:
         return Tree(result.table("nodes")).sides(params["groupby"])
 

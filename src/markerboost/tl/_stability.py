@@ -67,7 +67,14 @@ def stability(
     if isinstance(solver, Boosting) and result.params["method"] == latent.METHOD:
         encoder = latent.StoredEncoder.of(result).encoder
         found, frequencies = find_latent_stability(
-            inputs.dataset, inputs.fitted, encoder, solver, options, units=units, random=random
+            inputs.dataset,
+            inputs.fitted,
+            encoder,
+            solver,
+            options,
+            n_components=int(result.params["n_components"]),
+            units=units,
+            random=random,
         )
     else:
         found = find_stability(

@@ -10,21 +10,23 @@ from ..._solvers.boosting import Boosting
 from ..._solvers.dataset import Contrast, Dataset
 from ..._solvers.products import Combination, side_by_side
 from ..._solvers.screening import Filters
-from ..._types import Array, Bools, Floats, Ints
+from ..._types import Array, Floats, Ints
 from ..signatures import Signature, find_signatures
 from ..splits import folds
 from . import rounds
 from .cells import Cells
+from .dimensions import beyond_depth, stand_out
 from .encoder import Encoder
 
 _N_FOLDS = 5
-_LEAST_Z = 5.0
-_EMPTY = Signature(reason="no stronger than noise or sequencing depth in held-out cells")
+_NOISE = Signature(reason="no stronger than noise in held-out cells")
+_DEPTH = Signature(reason="it only follows sequencing depth and the other dimensions")
 
 
 class Autoencoder(NamedTuple):
     encoder: Encoder
     variable: Ints  # the genes that were reconstructed
+    n_components: int  # that stood out from noise
     # These run over the dimensions, the strongest first.
     signatures: list[Signature]
     shares: Floats
@@ -45,41 +47,30 @@ def fit_autoencoder(
     tests = cells.grams(blocks)
     gram = tests.sum(axis=0)
 
-    starts = [cells.components(gram - test, blocks != k, n_dims) for k, test in enumerate(tests)]
-    real = np.flatnonzero(_stand_out(cells, blocks, [start.beyond_depth for start in starts]))
-    r2 = np.full((2, n_dims), np.nan)
+    starts = [rounds.principal_components(gram - test, n_dims) for test in tests]
+    real = stand_out(tests, np.bincount(blocks), starts)
     signatures = []
-    if len(real):
-        r2[:, : len(real)] = 0
+    if real.any():
+        unlogged = cells.unlogged()
+        weights, targets = trainer.train(gram, rounds.principal_components(gram, n_dims)[:, real])
+        targets = targets[:, beyond_depth(cells, unlogged, weights)]
+        signatures = _last_round(dataset, cells, targets, contrasts[: targets.shape[1]], boosting)
+
+    r2 = np.full((2, n_dims), np.nan)
+    if n_found := len(signatures):
+        r2[:, :n_found] = 0
         for test, start in zip(tests, starts, strict=True):
             train = gram - test
-            weights, _ = trainer.train(train, start.beyond_depth[:, real])
+            weights, _ = trainer.train(train, start[:, real])
+            weights = weights[:, beyond_depth(cells, unlogged, weights)]
             weights = weights[:, np.argsort(-rounds.variance_shares(train, weights))]
-            for row, each in zip(r2, (weights, start.plain[:, : len(real)]), strict=True):
-                row[: len(real)] += rounds.reconstructed(train, test, each) / gram.trace()
-        start = cells.components(gram, blocks >= 0, n_dims)
-        _, targets = trainer.train(gram, start.beyond_depth[:, real])
-        signatures = _last_round(dataset, cells, targets, contrasts[: len(real)], boosting)
+            for row, each in zip(r2, (weights, start), strict=True):
+                row[:n_found] += rounds.reconstructed(train, test, each, n_found) / gram.trace()
 
-    signatures, shares = _ordered(cells, gram, signatures + [_EMPTY] * (n_dims - len(real)))
-    return Autoencoder(_encoder(cells, gram, signatures), cells.genes, signatures, shares, *r2)
-
-
-def _stand_out(cells: Cells, blocks: Ints, starts: Sequence[Floats]) -> Bools:
-    """Whether the genes of each component also vary together in cells that did not shape it.
-
-    If genes are independent, a score's sum of squares is on average that of its terms, and the
-    difference has a variance of twice that sum squared, over the number of cells.
-    """
-    excess, variance = np.zeros((2, starts[0].shape[1]))
-    slopes = cells.depth.T @ cells.values
-    for fold, components in enumerate(starts):
-        rows = blocks == fold
-        held_out = cells.values[rows] - cells.depth[rows] @ slopes
-        expected = np.einsum("ij,ij->j", held_out, held_out) @ components**2
-        excess += ((held_out @ components.astype(np.float32)) ** 2).sum(axis=0) - expected
-        variance += 2 * expected**2 / rows.sum()
-    return excess > _LEAST_Z * np.sqrt(variance)
+    signatures += [_DEPTH] * (real.sum() - n_found) + [_NOISE] * (n_dims - real.sum())
+    signatures, shares = _ordered(cells, gram, signatures)
+    encoder = _encoder(cells, gram, signatures)
+    return Autoencoder(encoder, cells.genes, int(real.sum()), signatures, shares, *r2)
 
 
 def _last_round(
@@ -90,6 +81,8 @@ def _last_round(
     boosting: Boosting,
 ) -> list[Signature]:
     """An ordinary fit to continuous targets, on all cells."""
+    if not contrasts:
+        return []
     values = dataset.matrix.take_genes(cells.genes).dot(targets / cells.spreads[:, None])
     allowed = np.isin(np.arange(len(dataset.allowed)), cells.genes)
     dataset = replace(dataset, values=dataset.covariates.residual(values), allowed=allowed)

@@ -7,6 +7,7 @@ given, whose inner products with the genes are then `CW`: no step looks at a cel
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse.linalg import eigsh
 
 from ..._solvers.boosting import Boosting
 from ..._solvers.boosting.steps import GramRows, take_steps
@@ -46,15 +47,15 @@ class Trainer(NamedTuple):
 
     def train(self, gram: Array, components: Floats) -> tuple[Floats, Floats]:
         """The encoder and its targets, from a start in the span of orthonormal components."""
-        explained = components**2 @ np.vecdot(_dense_products(gram, components), components.T)
+        explained = components**2 @ np.vecdot(products_of(gram, components), components.T)
         noise = np.maximum(gram.diagonal() - explained, 0)
         places = np.arange(len(gram))
         rows = GramRows(gram.astype(np.float64), places, places)
         targets = components @ _varimax(components)
-        encoder = self._boost(rows, targets, _dense_products(gram, targets))
+        encoder = self._boost(rows, targets, products_of(gram, targets))
         for _ in range(N_ROUNDS - 1):
             targets = _best_scores(gram, encoder, noise)
-            products = _dense_products(gram, targets)
+            products = products_of(gram, targets)
             uncorrelated = _orthogonaliser(products @ targets)
             targets = targets @ uncorrelated
             encoder = self._boost(rows, targets, uncorrelated.T @ products)
@@ -72,42 +73,45 @@ class Trainer(NamedTuple):
         return encoder
 
 
+def principal_components(gram: Array, count: int) -> Floats:
+    """Genes × components, the strongest first. There are fewer components than genes."""
+    start = np.ones(len(gram), gram.dtype)
+    _, vectors = eigsh(gram, min(count, len(gram) - 1), v0=start, tol=1e-4, rng=0)
+    return vectors[:, ::-1].astype(np.float64)
+
+
 def _best_scores(gram: Array, encoder: Floats, noise: Floats) -> Floats:
     """Those from which the encoder's least-squares decoder would reconstruct best.
 
     A gene of the encoder follows the score through its own `noise` too. Left in, that would raise
     its weight in the decoder, and so in the next target, until a few genes stood for each program.
     """
-    products = _products(gram, encoder) - encoder.T * noise
+    products = products_of(gram, encoder) - encoder.T * noise
     decoder = np.linalg.pinv(products @ encoder, rcond=_SINGULAR) @ products
     return np.linalg.pinv(decoder, rcond=_SINGULAR)
 
 
 def variance_shares(gram: Array, encoder: Floats) -> Floats:
     """What each dimension reconstructs. What two have in common is shared out between them."""
-    products = _products(gram, encoder)
+    products = products_of(gram, encoder)
     return ((_orthogonaliser(products @ encoder).T @ products) ** 2).sum(axis=1) / gram.trace()
 
 
-def reconstructed(train: Array, test: Array, encoder: Floats) -> Floats:
-    """By how much the first 1, 2, ... dimensions lower the squared error in other cells."""
-    fitted, held_out = _products(train, encoder), _products(test, encoder)
+def reconstructed(train: Array, test: Array, encoder: Floats, count: int) -> Floats:
+    """By how much the first 1, 2, ... `count` dimensions lower the squared error in other cells."""
+    fitted, held_out = products_of(train, encoder), products_of(test, encoder)
     gains = []
-    for k in range(1, encoder.shape[1] + 1):
+    for k in range(1, count + 1):
         weights = np.linalg.pinv(fitted[:k] @ encoder[:, :k], rcond=_SINGULAR) @ fitted[:k]
         gains.append(np.sum(weights * (2 * held_out[:k] - held_out[:k] @ encoder[:, :k] @ weights)))
     return np.array(gains)
 
 
-def _products(gram: Array, encoder: Floats) -> Floats:
-    """Dimensions × genes inner products."""
-    used = encoder.any(axis=1)
-    return encoder[used].T @ gram[used]
-
-
-def _dense_products(gram: Array, weights: Floats) -> Floats:
-    """The same where every gene has a weight, in the precision of `gram`."""
-    return (weights.T.astype(gram.dtype) @ gram).astype(np.float64)
+def products_of(gram: Array, weights: Floats) -> Floats:
+    """Scores × genes inner products, in the precision of `gram`."""
+    used = weights.any(axis=1)
+    rows = slice(None) if used.all() else used
+    return (weights[rows].T.astype(gram.dtype) @ gram[rows]).astype(np.float64)
 
 
 def _orthogonaliser(gram: Floats) -> Floats:
@@ -115,7 +119,7 @@ def _orthogonaliser(gram: Floats) -> Floats:
     lengths = np.sqrt(gram.diagonal())
     lengths = np.where(lengths > 0, lengths, 1.0)
     values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = values > _SINGULAR * values[-1]
+    kept = values > _SINGULAR * values.max(initial=0)
     return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T / lengths[:, None]
 
 

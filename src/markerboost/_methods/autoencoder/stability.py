@@ -12,10 +12,10 @@ from ..._solvers.products import Combination
 from ..._types import Array, Floats, Ints
 from ..refits import Refit
 from ..splits import half_samples
-from ..stability import Stability, Subsampling, _Votes
+from ..stability import Stability, Subsampling, Votes
 from .cells import Cells
 from .encoder import Encoder
-from .rounds import Trainer
+from .rounds import Trainer, principal_components
 
 #: A dimension has come back if the scores of one of the half's correlate this well with its own.
 SAME = 0.8
@@ -29,6 +29,7 @@ def find_latent_stability(
     boosting: Boosting,
     options: Subsampling,
     *,
+    n_components: int,
     units: Ints | None,
     random: np.random.Generator,
 ) -> tuple[dict[str, Stability], Floats]:
@@ -36,7 +37,7 @@ def find_latent_stability(
     results = dict.fromkeys((c.name for c in contrasts), Stability(note="the dimension is empty"))
     frequencies = np.full(len(contrasts), np.nan)
     # The empty dimensions come last.
-    contrasts = contrasts[: encoder.weights.any(axis=0).sum()]
+    contrasts = contrasts[: int(encoder.weights.any(axis=0).sum())]
     if not contrasts:
         return results, frequencies
     cells = Cells.read(dataset, contrasts[0].mandatory)
@@ -54,12 +55,12 @@ def find_latent_stability(
     refits = [[Refit()] * options.n_subsamples for _ in contrasts]
     for half, subset in enumerate(progress(split.subsets, options.n_subsamples, "Half-samples")):
         rows = subset[split.blocks]
-        if rows.sum() <= len(contrasts):
+        if rows.sum() <= n_components:
             continue
         totals = rows.astype(np.float32) @ cells.values
         gram = np.tensordot(subset[: len(grams)].astype(np.float32), grams, 1)
         gram -= np.outer(totals, totals / int(rows.sum()))
-        weights, _ = trainer.train(gram, cells.components(gram, rows, len(contrasts)).beyond_depth)
+        weights, _ = trainer.train(gram, principal_components(gram, n_components))
         correlations = _correlations(whole, stored, weights)
         for k, match in zip(*linear_sum_assignment(-np.abs(correlations)), strict=True):
             if abs(correlations[k, match]) >= SAME:
@@ -68,7 +69,7 @@ def find_latent_stability(
                 refits[k][half] = Refit(cells.genes[used], path[None], absent=False)
 
     for k, (contrast, found) in enumerate(zip(contrasts, refits, strict=True)):
-        stability = _Votes(found, contrast.mandatory).stability(options.threshold, 0)
+        stability = Votes(found, contrast.mandatory).stability(options.threshold, 0)
         frequencies[k] = np.mean([not refit.absent for refit in found])
         note = _NO_BOUND
         if frequencies[k] < options.threshold:

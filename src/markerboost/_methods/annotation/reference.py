@@ -37,7 +37,8 @@ class Reference:
 
 def training_cells(matrix: Matrix, labels: Ints, surplus: float = 1.0) -> Ints:
     """Equally many of each label, as far as it has them."""
-    most = max(_TRAINING_CELLS // np.count_nonzero(np.bincount(labels + 1)[1:]), _FEWEST_PER_GROUP)
+    n_labels = int(np.count_nonzero(np.bincount(labels + 1)[1:]))
+    most = max(_TRAINING_CELLS // n_labels, _FEWEST_PER_GROUP)
     return subsample(matrix, labels, int(surplus * most))
 
 

@@ -108,25 +108,25 @@ def add_moments(rows: Rows, ends: Ints, totals: Array, unlog: tuple, out: tuple)
     are no logarithms, and the unlogged values at each `1 / GRID`.
     """
     log_of_base, grid = unlog
+    last = np.uint64(len(grid) - 1)
     values, columns = rows.values, rows.columns
     sizes, sums, squares, counts, _, highs, peaks, unlogged_sums, unlogged_squares = out
     for i in range(len(ends)):
         for k in range(np.uint64(rows.starts[i]), np.uint64(rows.stops[i])):
             total, value = totals[columns[k]], np.float64(values[k])
-            total["sum"] += value
-            total["squares"] += value * value
-            total["count"] += value != 0
-            total["high"] = value if value > total["high"] else total["high"]
-            total["low"] = value if value < total["low"] else total["low"]
-            if peaks.shape[1]:
+            if log_of_base:
                 # From the grid point below, three terms of the series are right to ten digits.
                 # Calling `expm1` would take longer than all else in this loop.
-                point = min(np.uint64(np.int64(value * GRID)), np.uint64(len(grid) - 1))
-                step = (value - np.int64(point) / GRID) * log_of_base
-                growth = step * (1 + step * (1 / 2 + step * (1 / 6)))
-                amount = grid[point] + (grid[point] + 1) * growth if log_of_base else value
+                below = grid[min(np.uint64(np.int64(value * GRID)), last)]
+                step = (value - np.floor(value * GRID) / GRID) * log_of_base
+                amount = below + (below + 1) * step * (1 + step * (1 / 2 + step * (1 / 6)))
                 total["u_sum"] += amount
                 total["u_squares"] += amount * amount
+            total["sum"] += value
+            total["squares"] += value * value
+            total["count"] += 1.0 if value != 0 else 0.0
+            total["high"] = value if value > total["high"] else total["high"]
+            total["low"] = value if value < total["low"] else total["low"]
         if ends[i] < 0:
             continue
         label = np.uint64(ends[i])
@@ -140,8 +140,8 @@ def add_moments(rows: Rows, ends: Ints, totals: Array, unlog: tuple, out: tuple)
             counts[label, j] = total["count"]
             if peaks.shape[1]:
                 peaks[label, j] = high
-                unlogged_sums[label, j] = total["u_sum"]
-                unlogged_squares[label, j] = total["u_squares"]
+                unlogged_sums[label, j] = total["u_sum"] if log_of_base else total["sum"]
+                unlogged_squares[label, j] = total["u_squares"] if log_of_base else total["squares"]
             total["sum"] = total["squares"] = total["count"] = 0.0
             total["u_sum"] = total["u_squares"] = 0.0
             total["high"] = -np.inf

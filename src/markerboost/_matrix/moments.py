@@ -107,7 +107,7 @@ def of_block(
     totals = np.zeros(n_genes, kernels.TOTALS)
     totals["high"] = -np.inf
     totals["low"] = np.inf
-    unlog = log_of_base, _unlogged_grid(log_of_base)
+    unlog = log_of_base if unlogged else 0.0, _unlogged_grid(log_of_base)
     for run, rows in block.take_rows(by_label(labels)).tiles():
         kernels.add_moments(rows, ends[run], totals, unlog, tuple(moments))
     has_zeros = moments.counts.sum(axis=0, dtype=np.int32) < len(labels)

@@ -86,21 +86,23 @@ class Sides:
 @kernel
 def _fill_sides(rows: Ints, genes: Ints, tables: tuple, totals: tuple, out: Floats) -> None:
     """`tables`, their `totals` and `out` each have counts, sums and squares."""
+    counts, sums, squares = tables
+    all_counts, all_sums, all_squares = totals
     for k in range(len(genes)):
         gene = genes[k]
         count = total = square = 0.0
         for r in range(len(rows)):
-            count += tables[0][rows[r], gene]
-            total += tables[1][rows[r], gene]
-            square += tables[2][rows[r], gene]
+            count += counts[rows[r], gene]
+            total += sums[rows[r], gene]
+            square += squares[rows[r], gene]
         out[0, 0, k] = count
         out[1, 0, k] = total
         out[2, 0, k] = square
         # Subtraction may leave a rounding error where there is nothing.
-        is_seen = totals[0][gene] > count
-        out[0, 1, k] = totals[0][gene] - count
-        out[1, 1, k] = (totals[1][gene] - total) * is_seen
-        out[2, 1, k] = (totals[2][gene] - square) * is_seen
+        is_seen = all_counts[gene] > count
+        out[0, 1, k] = all_counts[gene] - count
+        out[1, 1, k] = (all_sums[gene] - total) * is_seen
+        out[2, 1, k] = (all_squares[gene] - square) * is_seen
 
 
 def median(values: Floats) -> float:

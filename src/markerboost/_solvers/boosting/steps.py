@@ -58,6 +58,27 @@ class _Rules(NamedTuple):
     least_score: float
 
 
+class _State(NamedTuple):
+    """What the steps change. Arrays run over genes, and the last two over the mandatory ones."""
+
+    products: Floats  # `x_j'r`: a step of `δ` on gene `a` lowers it by `δ x_a'x_j`
+    rates: Floats
+    weights: Floats  # the rate over the norm, or 0 for a gene that cannot be picked
+    chosen: Bools
+    coefficients: Floats
+    gradient: Floats
+
+
+class _Record(NamedTuple):
+    """Room for each step. A kernel that makes arrays itself takes much longer to compile."""
+
+    picks: Ints
+    runners_up: Ints
+    deltas: Floats
+    scores: Floats
+    refitted: Floats
+
+
 _NO_MANDATORY = _Mandatory(NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0))
 
 
@@ -76,9 +97,23 @@ def take_steps(
         sign=target.sign,
         least_score=options.least_gain * target.norm,
     )
-    picks, deltas, scores, runners_up, refitted = _steps(
-        target.products[among], target.norms[among], rates, gram, mandatory, rules
+    norms = target.norms[among]
+    weights = rates / norms
+    weights[mandatory.places] = 0.0
+    state = _State(
+        target.products[among],
+        rates,
+        weights,
+        np.zeros(len(among), bool),
+        *np.zeros((2, len(mandatory.places))),
     )
+    record = _Record(
+        *np.zeros((2, rules.most_steps), np.int64),
+        *np.zeros((2, rules.most_steps)),
+        np.zeros((rules.most_steps, len(mandatory.places))),
+    )
+    n_steps = _steps(state, norms, gram, mandatory, rules, record)
+    picks, runners_up, deltas, scores, refitted = (array[:n_steps] for array in record)
     taken = np.flatnonzero(picks >= 0)
     is_member = np.zeros(len(among), bool)
     is_member[picks[taken]] = is_member[mandatory.places] = True
@@ -114,29 +149,17 @@ def _mandatory(target: Target, among: Ints, gram: GramRows) -> _Mandatory:
 
 @kernel
 def _steps(
-    products: Floats,
+    state: _State,
     norms: Floats,
-    rates: Floats,
     gram: GramRows,
     mandatory: _Mandatory,
     rules: _Rules,
-) -> tuple[Ints, Floats, Floats, Ints, Floats]:
-    """`products` holds `x_j'r` throughout: a step of `δ` on gene `a` lowers it by `δ x_a'x_j`."""
+    record: _Record,
+) -> int:
+    """The number of steps."""
+    products, rates, weights, chosen, coefficients, gradient = state
+    picks, runners_up, deltas, scores, refitted = record
     fixed = mandatory.places
-    picks = np.empty(rules.most_steps, np.int64)
-    runners_up = np.empty(rules.most_steps, np.int64)
-    deltas = np.zeros(rules.most_steps)
-    scores = np.zeros(rules.most_steps)
-    refitted = np.zeros((rules.most_steps, len(fixed)))
-    coefficients = np.zeros(len(fixed))
-    gradient = np.zeros(len(fixed))
-    chosen = np.zeros(len(norms), np.bool_)
-    weights = np.zeros(len(norms))
-    for j in range(len(norms)):
-        weights[j] = rates[j] / norms[j]
-    for j in fixed:
-        weights[j] = 0.0
-
     n = 0
     n_wanted = rules.n_wanted
     while n < rules.most_steps:
@@ -165,7 +188,7 @@ def _steps(
         chosen[best] = True
         if n_wanted == 0:
             break
-    return picks[:n], deltas[:n], scores[:n], runners_up[:n], refitted[:n]
+    return n
 
 
 @kernel

@@ -151,6 +151,15 @@ def test_logarithms_of_logarithms_are_refused(counts, name):
         params(counts, TWICE[name](counts.X.toarray()))
 
 
+@pytest.mark.parametrize("n_genes", [3, 5, 8, 16, 40])
+@pytest.mark.parametrize("mean", [0.5, 3, 30])
+def test_logarithms_of_a_few_genes_are_taken_as_they_are(counts, n_genes, mean):
+    x = np.random.default_rng(0).negative_binomial(2, 2 / (2 + mean), (900, n_genes))
+    x[:, 0] += 1
+    found = params(counts, logged(x))
+    assert (found["scale"], found["normalize"]) == ("log", False)
+
+
 @pytest.mark.parametrize("name", [*UNLOGGED, *OTHERS])
 def test_the_order_of_the_cells_does_not_change_the_scale(counts, name):
     x = (UNLOGGED | OTHERS)[name](counts.X.toarray())

@@ -16,7 +16,7 @@ from .matrix import Checked
 # No logarithm of an expression value is larger, in any usual base.
 _LARGEST_LOG = 30.0
 _N_CELLS, _N_VALUES = 48, 2**14  # the sample has at least so many, zeros counted
-_HIGHEST_MULTIPLE = 30
+_HIGHEST_MULTIPLE, _HUGE = 30, 1e6
 _TOLERANCE = 0.005  # of multiples and of equal totals, relative: files round their values
 _EXACT = 1e-5  # single precision errs far less
 _FEWEST_VALUES, _FEWEST_CELLS = 5, 3  # that a verdict rests on
@@ -131,8 +131,9 @@ def _misfit(cells: Any, values: Floats) -> tuple[Floats, Ints]:
     is_tested = ~is_least & (cells.data < _HIGHEST_MULTIPLE * least)
     ratios = values / np.minimum.reduceat(values, starts).repeat(lengths)
     multiples = np.rint(ratios).clip(2, None)
-    # Any large number is close to a whole one, so the error counts as it would at 2.
-    errors = np.minimum(np.abs(ratios - multiples) / np.minimum(multiples, 10), 0.1) * is_tested
+    # Any large number is close to a whole one, and a huge one is whole in floating point.
+    errors = np.abs(ratios - multiples) / np.minimum(multiples, 10) + (ratios > _HUGE)
+    errors = np.minimum(errors, 0.1) * is_tested
     n_tested = np.add.reduceat(is_tested, starts, dtype=np.int64)
     # Rounded values are multiples too, but of a value that is rare.
     is_rounded = 10 * np.add.reduceat(is_least, starts, dtype=np.int64) < n_tested
@@ -173,4 +174,8 @@ def _vary_like_counts(cells: Any) -> bool:
 def _is_compressed(cells: Any, values: Floats) -> bool:
     """Whether a cell's least value is common, as a count of 1 is, and the next is short of 2."""
     ratios = values / np.minimum.reduceat(values, cells.indptr[:-1]).repeat(np.diff(cells.indptr))
-    return bool(np.mean(ratios == 1) > 0.2 and np.mean((ratios > 1.1) & (ratios < 1.8)) > 0.05)
+    n_ties = np.count_nonzero(ratios == 1) - cells.shape[0]
+    is_short = (ratios > 1.1) & (ratios < 1.8)
+    # Among the few genes of a panel, the least value is often a count of several.
+    has_many = cells.nnz >= 10 * _FEWEST_VALUES * cells.shape[0]
+    return bool(has_many and n_ties > 0.2 * cells.nnz and is_short.mean() > 0.05)

@@ -14,6 +14,7 @@ from scipy import sparse
 
 import markerboost as mb
 from markerboost._inputs import structure
+from markerboost._matrix.indices import REPEATED, SORTED, UNSORTED
 
 
 def put(array, place, value):
@@ -151,7 +152,7 @@ def test_the_state_of_indices_is_that_of_the_worst_row():
             with pytest.raises(ValueError, match="out of range"):
                 structure.check_structure(matrix, "X")
         elif any(len(set(row)) < len(row) for row in rows):
-            assert structure.check_structure(matrix, "X") == structure.REPEATED
+            assert structure.check_structure(matrix, "X") == REPEATED
         else:
-            state = structure.SORTED if rows == list(map(sorted, rows)) else structure.UNSORTED
+            state = SORTED if rows == list(map(sorted, rows)) else UNSORTED
             assert structure.check_structure(matrix, "X") == state

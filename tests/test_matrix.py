@@ -18,7 +18,7 @@ from markerboost._matrix.sampling import draw, members_of, subsample
 def test_columns_become_rows_across_tiles(n_genes):
     x = np.asfortranarray(np.random.default_rng(0).random((2100, 600)))
     genes = np.arange(600)[::-1][:n_genes]
-    matrix = take_matrix(x, "X", 1).matrix.take_genes(genes)
+    matrix = take_matrix(x, "X", 1).take_genes(genes)
     assert_array_equal(matrix.to_csr().toarray(), x[:, genes])
 
 
@@ -28,7 +28,7 @@ def test_reductions(container, normalise):
     random = np.random.default_rng(0)
     x = np.round(factor_data(0, n=150, p=90)[0] ** 2)
     x[7], x[:, 3], x[:, 5], x[9, 9] = 0, 0, x[:, 5] + 2, 0.5
-    matrix = take_matrix(container(x), "X", 2).matrix
+    matrix = take_matrix(container(x), "X", 2)
     if normalise:
         matrix = matrix.log_normalised(1e4, matrix.row_summaries()[:, 0])
         x = np.log1p(1e4 * x / np.maximum(x.sum(axis=1, keepdims=True), 1))
@@ -72,9 +72,9 @@ def test_values_before_the_logarithm(layout, base):
     amounts = 1e4 * counts / counts.sum(axis=1, keepdims=True)
     values = {None: amounts, 2.0: np.log2(1 + amounts), "counts": np.log1p(amounts)}[base]
     if base == "counts":
-        matrix = take_matrix(layout(counts), "X", 2).matrix.log_normalised(1e4, counts.sum(axis=1))
+        matrix = take_matrix(layout(counts), "X", 2).log_normalised(1e4, counts.sum(axis=1))
     else:
-        matrix = replace(take_matrix(layout(values), "X", 2).matrix, log_base=base)
+        matrix = replace(take_matrix(layout(values), "X", 2), log_base=base)
     labels = np.arange(150) % 3
     members = np.eye(4)[labels].T
     task = [lambda piece, places: piece.unlogged().label_sums(labels[places], 4)]
@@ -97,14 +97,14 @@ def test_values_before_the_logarithm(layout, base):
 def test_grams_over_several_tiles(container):
     x, sets = factor_data(0, n=700, p=60)[0], [np.arange(3, 30), np.array([50, 2]), np.arange(0)]
     x = np.round(x**2)
-    for own, gram in zip(sets, take_matrix(container(x), "X", 1).matrix.grams(sets), strict=True):
+    for own, gram in zip(sets, take_matrix(container(x), "X", 1).grams(sets), strict=True):
         assert_array_equal(gram, x[:, own].T @ x[:, own])
 
 
 @pytest.mark.usefixtures("small_blocks")
 def test_one_pass_serves_all_parts(container, monkeypatch):
     x, parts, read = factor_data(0)[0], np.arange(240) % 7 - 1, []
-    matrix = take_matrix(container(x), "X", 2).matrix
+    matrix = take_matrix(container(x), "X", 2)
     plain = matrix.source.read
     monkeypatch.setattr(
         matrix.source, "read", lambda rows, genes: read.append(rows) or plain(rows, genes)
@@ -119,7 +119,7 @@ def test_one_pass_serves_all_parts(container, monkeypatch):
 
 
 def test_cells_are_drawn_by_label_in_the_order_of_the_matrix():
-    matrix = take_matrix(np.ones((7, 1)), "X", 1).matrix
+    matrix = take_matrix(np.ones((7, 1)), "X", 1)
     matrix = replace(matrix, shuffle=lambda: np.arange(7)[::-1])
     labels = np.array([2, 0, 2, -1, 2, 0, 0])
     assert {k: v.tolist() for k, v in members_of(labels).items()} == {0: [1, 5, 6], 2: [0, 2, 4]}

@@ -287,7 +287,7 @@ class TestEvaluate:
     def test_scores_are_scikit_learns(self):
         labels = random().integers(4, size=300)
         values = (random(1).normal(size=(300, 4)) + np.eye(4)[labels]).round(1)
-        ours, predicted = score(tally(labels, values)), values.argmax(axis=1)
+        ours, predicted = score([tally(labels, values)]), values.argmax(axis=1)
         assert_allclose(
             ours[:3], metrics.precision_recall_fscore_support(labels, predicted, average=None)[:3]
         )

@@ -78,7 +78,7 @@ def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> Co
     _checks.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
     survey(matrix, "sourcemat")
     cache = CovarianceCache(matrix)
-    cache._columns = full_cache(Design.of(matrix))
+    cache._columns = full_cache(Design.of_dataset(Dataset.of(matrix)))
     return cache
 
 
@@ -144,7 +144,7 @@ def allboost(
     a tuple of them, then the history, then the cache.
     """
     solver = take_boosting(stepno, nu, csf, independent)
-    matrix = take_matrix(sourcemat, "sourcemat", _checks.n_jobs(n_jobs)).matrix
+    matrix = take_matrix(sourcemat, "sourcemat", n_jobs)
     values = take_targets(targetmat, "targetmat", matrix.shape[0])
     shape = values.shape[1], matrix.shape[1]
     _checks.fits_in_memory("The coefficients", *shape)

@@ -42,7 +42,7 @@ class LinearModel:
 
     def margins(self, X: Any, *, base_margin: Any = None, n_jobs: int | None = None) -> Floats:
         """`base_margin + bias + X @ weights`: cells × outputs, or flat for a single output."""
-        matrix = take_matrix(X, "X", _checks.n_jobs(n_jobs)).matrix
+        matrix = take_matrix(X, "X", n_jobs)
         if matrix.shape[1] != len(self.weights):
             raise ValueError(
                 f"X has {matrix.shape[1]:,} features, but the model has {len(self.weights):,}."

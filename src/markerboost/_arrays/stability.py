@@ -83,7 +83,7 @@ def stability_selection(
     """
     subsampling = Subsampling(n_subsamples=n_subsamples, threshold=threshold)
     solver = take_boosting(stepno, nu, csf, independent)
-    matrix = take_matrix(sourcemat, "sourcemat", _checks.n_jobs(n_jobs)).matrix
+    matrix = take_matrix(sourcemat, "sourcemat", n_jobs)
     n_cells, n_features = matrix.shape
     values = take_targets(targetmat, "targetmat", n_cells)
     _checks.fits_in_memory("The frequencies", 4, values.shape[1], n_features)

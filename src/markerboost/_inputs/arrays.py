@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._matrix.indices import REPEATED, UNSORTED
 from .._types import Array, Floats, Ints
-from .structure import REPEATED, UNSORTED, check_structure, usual_indices
+from .structure import check_structure, usual_indices
 
 # Sums of squares of larger values would overflow.
 LARGEST = 1e100

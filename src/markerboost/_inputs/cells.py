@@ -1,6 +1,7 @@
 """What `obs` and `obsm` say of the cells: groups, samples and continuous targets."""
 
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from anndata import AnnData
 from natsort import natsorted
 
 from .. import _checks
+from .._solvers.groups import crossed, label_sizes
 from .._types import Array, Bools, Floats, Ints
 from .accessors import column_name
 from .arrays import real_array, take_units
@@ -27,23 +29,31 @@ class Labels(NamedTuple):
 
     @property
     def sizes(self) -> Ints:
-        return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+        return label_sizes(self.codes, len(self.names))
 
     def named(self, wanted: Any, what: str = "group") -> list[str]:
         """The names of one or several labels, each once."""
         return [self.names[place] for place in find_names(wanted, self.names, what)]
 
+    def among(self, kept: Bools) -> Labels:
+        """With some of the names. The cells of the others have no label."""
+        codes = np.where(kept, kept.cumsum() - 1, -1)
+        return Labels(list(compress(self.names, kept)), np.append(codes, -1)[self.codes])
+
     def used(self) -> Labels:
         """Without the names that no cell has."""
-        used = self.sizes > 0
-        names = [name for name, has_cells in zip(self.names, used, strict=True) if has_cells]
-        return Labels(names, np.append(used.cumsum() - 1, -1)[self.codes])
+        return self.among(self.sizes > 0)
 
     def crossed(self, other: Labels) -> Labels:
         """Every pair of a label and one of the other's, which change fastest."""
         names = [f"{first}, {second}" for first in self.names for second in other.names]
-        codes = self.codes * len(other.names) + other.codes
-        return Labels(names, np.where((self.codes < 0) | (other.codes < 0), -1, codes))
+        return Labels(names, crossed(self.codes, other.codes, len(other.names)))
+
+    def pairs(self, other: Labels) -> tuple[Ints, Ints]:
+        """The pairs of codes that some cell has, -1 included, in increasing order."""
+        width = len(other.names) + 1
+        first, second = np.divmod(np.unique((self.codes + 1) * width + other.codes + 1), width)
+        return first - 1, second - 1
 
 
 def label_name(label: Any) -> str:
@@ -63,6 +73,11 @@ def find_names(wanted: Any, names: Sequence[str], what: str = "group") -> list[i
         if name not in places:
             raise _checks.unknown(name, names, what)
     return [places[name] for name in dict.fromkeys(wanted)]
+
+
+def select_names(wanted: Any, names: Sequence[str], what: str = "group") -> list[str]:
+    """The same by name. `None` stands for all."""
+    return list(names) if wanted is None else [names[k] for k in find_names(wanted, names, what)]
 
 
 def obs_column(adata: AnnData, name: Any) -> pd.Series:

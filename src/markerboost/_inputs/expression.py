@@ -13,7 +13,7 @@ from anndata import AnnData
 from .. import _checks
 from .._matrix import Matrix
 from .._matrix.sources.files import unreadable
-from .._types import Floats, Ints
+from .._types import Ints
 from .accessors import layer_name
 from .matrix import open_matrix, survey
 from .values import Verdict, judge, judge_cells, sample_cells
@@ -28,7 +28,6 @@ class Expression(NamedTuple):
     use_raw: bool
     normalized: bool  # on the fly
     scale: str  # of the fitted values: "log", "linear", or "signed" if some are negative
-    totals: Floats | None = None  # of the rows, if they are at hand
     unnormalised: bool = False  # whether the values are logarithms of whole counts
 
     @property
@@ -77,7 +76,7 @@ def take_expression(
     if verdict.kind == "log":
         matrix = replace(matrix, log_base=verdict.log_base or noted)
     scale = "linear" if verdict.kind == "counts" else verdict.kind
-    return Expression(matrix, var, use_raw, False, scale, totals, verdict.unnormalised)
+    return Expression(matrix, var, use_raw, False, scale, verdict.unnormalised)
 
 
 def takes_raw(
@@ -178,12 +177,10 @@ def _layers(adata: AnnData) -> list[str]:
 
 def _locate(adata: AnnData, layer: str | None, use_raw: bool) -> tuple[Any, str]:
     if use_raw:
-        # In memory, a view holds its own `.raw`.
-        if not adata.isbacked:
-            return adata.raw.X, "adata.raw.X"
-        return element(
-            adata, lambda whole: whole.raw.X, "adata.raw.X", by_gene=False
-        ), "adata.raw.X"
+        name = "adata.raw.X"
+        if not adata.isbacked:  # in memory, a view holds its own `.raw`
+            return adata.raw.X, name
+        return element(adata, lambda whole: whole.raw.X, name, by_gene=False), name
     if layer is not None:
         if layer not in _layers(adata):
             raise _checks.unknown(layer, _layers(adata), "layer")

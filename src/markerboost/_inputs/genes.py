@@ -104,10 +104,14 @@ def match_in(names: pd.Index, var: pd.DataFrame) -> Ints:
     """The same among the genes of `var`. A `.raw` from Seurat has their names in a column."""
     places = match_genes(names, var.index)
     if (places < 0).all() and (column := symbol_column(var)):
-        symbols = gene_names(var, column)
-        firsts = np.flatnonzero(~symbols.duplicated())
-        return np.append(firsts, -1)[symbols[firsts].get_indexer(names)]
+        return first_places(names, gene_names(var, column))
     return places
+
+
+def first_places(names: Any, among: pd.Index) -> Ints:
+    """Where each name first stands among others, or -1."""
+    firsts = np.flatnonzero(~among.duplicated())
+    return np.append(firsts, -1)[among[firsts].get_indexer(names)]
 
 
 def take_mask(adata: AnnData, mask_var: Any, var: pd.DataFrame) -> Bools:

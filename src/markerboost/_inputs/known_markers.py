@@ -9,9 +9,12 @@ from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .. import _checks
+from .._methods.naming import MarkerLists
 from .cells import label_name
+from .genes import first_places
 from .table_files import read_table
 
 # Headers in lower case and without punctuation. Of those that a table has, the first is taken.
@@ -36,7 +39,7 @@ type Entry = tuple[str, str, str, int]  # tissue, name, gene, sign
 def take_known_markers(known: Any, tissue: Any = None) -> pd.DataFrame:
     """A row per marker: `tissue` (or ""), `name`, `gene`, and `sign`, which is 1 or -1."""
     if isinstance(known, str | PathLike):
-        entries = _of_table(read_table(Path(known).expanduser()), str(known))
+        entries = _of_table(read_table(Path(known)), str(known))
     elif isinstance(known, pd.DataFrame):
         has_named_index = any(name not in (None, *known.columns) for name in known.index.names)
         entries = _of_table(known.reset_index() if has_named_index else known, "known")
@@ -140,10 +143,9 @@ def with_positions(markers: pd.DataFrame, var: pd.DataFrame, symbols: pd.Index) 
     Genes are matched to the symbols or the names in any letter case, so that a table of human
     genes serves for mice. Of several genes with one symbol, the first is taken.
     """
-    names = pd.Index([*symbols, *var.index]).str.upper()
-    firsts = np.flatnonzero(~names.duplicated())
     genes = markers["gene"].str.upper()
-    positions = np.append(firsts % len(var), -1)[names[firsts].get_indexer(genes)]
+    positions = first_places(genes, pd.Index([*symbols, *var.index]).str.upper())
+    positions[positions >= 0] %= len(var)
     if not (positions[markers["sign"] > 0] >= 0).any():
         raise ValueError(
             f"None of the known markers, such as {_checks.listing(markers['gene'].unique()[:3])}, "
@@ -156,3 +158,11 @@ def with_positions(markers: pd.DataFrame, var: pd.DataFrame, symbols: pd.Index) 
         symbol=np.where(positions < 0, genes, symbols[positions]),
     )
     return markers.drop_duplicates(["list", "symbol", "sign"])
+
+
+def as_lists(markers: pd.DataFrame, n_genes: int) -> MarkerLists:
+    """From the table of `with_positions`."""
+    found = markers[markers["position"] >= 0]
+    lengths = np.bincount(markers["list"], markers["sign"] > 0).astype(np.int64)
+    places = found["list"], found["position"]
+    return MarkerLists(sparse.csr_array((found["sign"], places), (len(lengths), n_genes)), lengths)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _checks
 from .._matrix import Matrix
 from .._matrix.sources.files import open_file
 from .._matrix.sources.memory import in_memory
@@ -22,11 +23,9 @@ class Checked(NamedTuple):
     totals: Floats | None  # of the rows, if they came at no cost
 
 
-def take_matrix(
-    data: Any, name: str, n_jobs: int, names: tuple[Sequence[str], Sequence[str]] | None = None
-) -> Checked:
-    """Check a matrix and its values. `names` of its cells and genes go into error messages."""
-    return survey(open_matrix(data, name, n_jobs), name, names)
+def take_matrix(data: Any, name: str, n_jobs: int | None) -> Matrix:
+    """Check a matrix and its values."""
+    return survey(open_matrix(data, name, _checks.n_jobs(n_jobs)), name).matrix
 
 
 def open_matrix(data: Any, name: str, n_jobs: int, file: Any = None) -> Matrix:
@@ -62,7 +61,7 @@ def open_matrix(data: Any, name: str, n_jobs: int, file: Any = None) -> Matrix:
 def survey(
     matrix: Matrix, name: str, names: tuple[Sequence[str], Sequence[str]] | None = None
 ) -> Checked:
-    """Check the values of a whole matrix, in one pass."""
+    """Check all values of a matrix, in one pass. Errors use the `names` of cells and genes."""
     totals, values = None, matrix.source.values
     if values is None:
         totals, lows, highs, fractions = matrix.row_summaries().T[:4].copy()

@@ -6,6 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._solvers.dataset import Partition
+from .._solvers.groups import crossed, label_sizes
 from .._types import Bools
 from .cells import MAX_GROUPS, Labels, as_labels, is_measurement, obs_column
 
@@ -48,6 +49,6 @@ def _take_parts(adata: AnnData, option: str, name: Any, most: int) -> Labels:
 
 def _partition(labels: Labels, parts: Labels, *, with_moments: bool) -> Partition:
     shape = len(labels.names), len(parts.names)
-    pairs = (labels.codes * shape[1] + parts.codes)[(labels.codes >= 0) & (parts.codes >= 0)]
-    sizes = np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)
+    pairs = crossed(labels.codes, parts.codes, shape[1])
+    sizes = label_sizes(pairs, shape[0] * shape[1]).reshape(shape)
     return Partition(names=parts.names, codes=parts.codes, sizes=sizes, with_moments=with_moments)

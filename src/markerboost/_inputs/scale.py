@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from .. import _checks
 from .._matrix import Matrix
 from .._methods.annotation.query import Scale, renormalised
 from .._types import Floats, Ints
@@ -54,6 +55,7 @@ def take_query(
     query: AnnData, scale: Scale, layer: Any, use_raw: bool | None, normalize: Any, n_jobs: Any
 ) -> Expression:
     """Counts and logarithms serve a model of logarithms. Any other needs its own kind of values."""
+    _checks.one_of("normalize", normalize, ["auto", True, False])
     converts = scale.kind == "log" and scale.total > 0
     if scale.kind == "signed" and use_raw is None:
         use_raw = False

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._matrix.indices import OUT_OF_RANGE, REPEATED, SORTED, UNSORTED, state_of_indices
+from .._matrix.indices import OUT_OF_RANGE, UNSORTED, state_of_indices
 from .._types import Array
-
-__all__ = ["REPEATED", "SORTED", "UNSORTED", "check_structure", "usual_indices"]
 
 
 def check_structure(data: Any, name: str, n_jobs: int = 1) -> int:

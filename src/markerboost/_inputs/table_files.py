@@ -29,6 +29,7 @@ def read_table(path: Path) -> pd.DataFrame:
     Empty rows, comments and titles above the header are left out, and so are empty columns
     without a name. The index holds the numbers of the rows in the file, for messages.
     """
+    path = path.expanduser()
     cells = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path)
     rows = {number: row for number, row in enumerate(map(_trimmed, cells), 1) if row}
     if not rows:

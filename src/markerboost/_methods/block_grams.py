@@ -14,7 +14,7 @@ from .._matrix import Matrix
 from .._matrix.parts import together
 from .._matrix.sampling import members_of
 from .._solvers.dataset import Dataset
-from .._solvers.products import add_all, by_design
+from .._solvers.products import add_all, by_design, grams_of_piece
 from .._solvers.target import Target
 from .._types import Bools, Floats, Ints
 from .splits import Split
@@ -54,7 +54,7 @@ class BlockGrams:
         sets = list(self._genes.values())
 
         def task_for(places: list[int]) -> Task:
-            return partial(_grams, [sets[t] for t in places])
+            return partial(grams_of_piece, [sets[t] for t in places])
 
         found = per_block(dataset, split.blocks, self._whole, task_for, self.bytes_per_block)
         grams = dict(zip(self._genes, found, strict=True))
@@ -99,7 +99,3 @@ def per_block(
         for t, array in zip(places, arrays, strict=True):
             found[t][block] = array
     return found
-
-
-def _grams(sets: list[Ints], piece: Matrix, _: Ints) -> list[Floats]:
-    return piece.grams(sets)

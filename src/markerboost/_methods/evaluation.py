@@ -1,6 +1,6 @@
 """How well a fit's model labels cells that played no part in choosing its genes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from .._solvers.design import Design
 from .._solvers.groups import renumbered
 from .._solvers.screening import Filters
 from .._solvers.solver import Solver
-from .._types import Bools, Floats, Ints
+from .._types import Array, Bools, Floats, Ints
 from .annotation.classifier import Classifier, fit_classifier
 from .annotation.genes import add_tiebreakers
 from .annotation.labelling import predict
@@ -43,7 +43,7 @@ class Tally(NamedTuple):
     pairs: Ints
 
 
-class _Fit(NamedTuple):
+class _FoldModel(NamedTuple):
     groups: Ints  # those with training cells
     genes: Ints
     classifier: Classifier | None  # if there are genes
@@ -83,7 +83,7 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
     training = dataset.take_rows(pool)
     training = replace(training, matrix=replace(copied(training.matrix), n_jobs=1))
 
-    def fit(fold: int) -> _Fit:
+    def fit(fold: int) -> _FoldModel:
         cells = np.flatnonzero(folds[pool] != fold)
         groups, codes = renumbered(training.labels[cells])
         rest = replace(training.take_rows(cells), labels=codes, n_labels=len(groups))
@@ -92,9 +92,9 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
             used, n_core = add_tiebreakers(Design.of_dataset(rest), used)
             used = used[:n_core]
         if not len(used):
-            return _Fit(groups, used, None)
+            return _FoldModel(groups, used, None)
         values = rest.matrix.take_genes(used).to_dense(np.float32)
-        return _Fit(groups, used, fit_classifier(values, codes))
+        return _FoldModel(groups, used, fit_classifier(values, codes))
 
     n_jobs = dataset.matrix.n_jobs
     fits = list(progress(map_threads(fit, range(n_folds), n_jobs), n_folds, "Training"))
@@ -112,26 +112,28 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
             probabilities[:, groups] = predict(classifier, held_out)
         return tally(labels[cells], probabilities)
 
-    tallies = progress(map_threads(test, range(n_folds), n_jobs), n_folds, "Scoring")
-    return score(reduce(lambda a, b: Tally(*map(np.add, a, b, strict=True)), tallies))
+    return score(progress(map_threads(test, range(n_folds), n_jobs), n_folds, "Scoring"))
 
 
 def tally(labels: Ints, probabilities: Floats) -> Tally:
     """From cells × groups held-out probabilities."""
     n_groups = probabilities.shape[1]
-    predicted = probabilities.argmax(axis=1)
-    confusion = np.bincount(labels * n_groups + predicted, minlength=n_groups**2)
+    confusion = confusion_of(labels, probabilities.argmax(axis=1), n_groups)
     sizes, ranks = np.bincount(labels, minlength=n_groups), np.zeros(n_groups)
     for k, values in enumerate(probabilities.T):
         inside, ordered = values[labels == k], np.sort(values)
         ranks[k] = (ordered.searchsorted(inside) + ordered.searchsorted(inside, "right")).sum() / 2
-    return Tally(
-        confusion.reshape(n_groups, -1), ranks - sizes**2 / 2, sizes * (len(labels) - sizes)
-    )
+    return Tally(confusion, ranks - sizes**2 / 2, sizes * (len(labels) - sizes))
 
 
-def score(total: Tally) -> Scores:
-    confusion, wins, pairs = total
+def confusion_of(labels: Ints, predicted: Ints, n_groups: int) -> Ints:
+    return np.bincount(labels * n_groups + predicted, minlength=n_groups**2).reshape(n_groups, -1)
+
+
+def score(tallies: Iterable[Tally], weights: Array | int = 1) -> Scores:
+    """Over all folds. `weights` has a row per group: the cells that each of its own stands for."""
+    confusion, wins, pairs = reduce(lambda a, b: Tally(*map(np.add, a, b, strict=True)), tallies)
+    confusion = confusion * weights
     true_positives = confusion.diagonal()
     n_predicted = confusion.sum(axis=0)
     has_cells = confusion.any(axis=1)

@@ -11,7 +11,7 @@ from .._solvers.panel.sample import Sample
 from .._types import Array, Floats, Ints
 from .annotation.classifier import Classifier, fit_classifier
 from .annotation.labelling import predict
-from .evaluation import Scores, Tally, score, tally
+from .evaluation import Scores, Tally, confusion_of, score, tally
 
 # Up to this size a panel is scored after every gene, and beyond it at a few sizes.
 _EVERY_SIZE = 128
@@ -42,8 +42,7 @@ class _Fold(NamedTuple):
         """For a query that has only these of the model's genes."""
         discriminant = self.classifier.take_genes(genes).discriminant()
         calls = self.known[discriminant.score(self.values.take(genes, axis=1)).best]
-        counts = np.bincount(self.labels * self.n_groups + calls, minlength=self.n_groups**2)
-        return counts.reshape(self.n_groups, -1)
+        return confusion_of(self.labels, calls, self.n_groups)
 
     def tally(self) -> Tally:
         probabilities = np.zeros((len(self.labels), self.n_groups))
@@ -99,9 +98,7 @@ def score_panels(
 
     results = map_threads(of_fold, range(len(by_fold)), sample.dataset.matrix.n_jobs)
     tallies, curves, losses = zip(*progress(results, len(by_fold), "Scoring"), strict=True)
-    total = Tally(*(np.sum(parts, axis=0) for parts in zip(*tallies, strict=True)))
-    weighted: Array = total.confusion * weights
-    whole = score(total._replace(confusion=weighted))
+    whole = score(tallies, weights)
 
     def f1_of(counts: Sequence[Floats]) -> Floats:
         right, called = np.sum(counts, axis=0).swapaxes(0, 1)

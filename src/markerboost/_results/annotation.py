@@ -12,9 +12,10 @@ from .._inputs.expression import check_anndata
 from .._methods.annotation.decisions import Labels, surest_branches
 from .._methods.annotation.labelling import Status
 from .._methods.annotation.query import Annotation
+from .._solvers.groups import label_sizes
 from .._types import Array
 from .model import MarkerModel
-from .store import check_name, check_writable, storable
+from .store import check_name, check_writable, not_ours, storable
 
 _VERSION = 2
 STATUSES = [status.name.lower().replace("_", " ") for status in Status]
@@ -36,10 +37,7 @@ def check_annotation_key(adata: AnnData, key: str) -> None:
         slots = slots[2:-2] if entry["annotation_version"] == 1 else []
     for slot, name in slots:
         if name in getattr(adata, slot):
-            raise ValueError(
-                f"adata.{slot}[{name!r}] holds something that tl.annotate did not write. "
-                "Choose another key_added, or delete it."
-            )
+            raise not_ours(slot, name, "tl.annotate")
 
 
 def _are_statuses(column: Any) -> bool:
@@ -88,7 +86,7 @@ def _tabulate_populations(
     codes: Array, labels: Labels, annotation: Annotation, groups: list[str], gene_names: Array
 ) -> tuple[pd.Categorical, dict[str, Any]]:
     """They are numbered from the largest down."""
-    sizes = np.bincount(codes + 1, minlength=len(annotation.markers) + 1)[1:]
+    sizes = label_sizes(codes, len(annotation.markers))
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     names = [f"new {number + 1}" for number in range(len(order))]
     numbers = np.full(len(sizes) + 1, -1)

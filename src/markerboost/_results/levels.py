@@ -4,6 +4,7 @@ import numpy as np
 
 from .._inputs.dataset import Inputs
 from .._methods.signatures import Side
+from .._solvers.groups import crossed, label_moments
 from .tables import Table, comparison
 
 
@@ -13,10 +14,9 @@ def tabulate_levels(inputs: Inputs, markers: Table) -> dict[str, Table]:
     if levels is None or not len(markers["position"]):
         return {}
     n_levels = len(levels.names)
-    cells = np.flatnonzero((dataset.labels >= 0) & (levels.codes >= 0))
     genes, columns = np.unique(markers["position"], return_inverse=True)
-    codes = (dataset.labels * n_levels + levels.codes)[cells]
-    moments = dataset.matrix.take_rows(cells).take_genes(genes).moments(codes, levels.sizes.size)
+    codes = crossed(dataset.labels, levels.codes, n_levels)
+    moments = label_moments(dataset.matrix.take_genes(genes), codes, levels.sizes.size)
 
     contrasts = {contrast.name: contrast for contrast in inputs.reported}
     # Sides × markers × labels.

@@ -6,9 +6,9 @@ from anndata import AnnData
 
 from .. import _checks
 from .._inputs.cells import Labels, take_labels
-from .._inputs.expression import Expression, take_expression
-from .._matrix import Moments
-from .._types import Floats, Ints
+from .._inputs.expression import take_expression
+from .._solvers.groups import label_moments
+from .._types import Floats
 from .positions import current_positions
 from .store import Result
 from .unchanged import changed, check_means
@@ -33,14 +33,15 @@ def marker_means(
     if kinds.index(expression.scale) > kinds.index(params["scale"]):
         raise changed(result)
     genes, columns = np.unique(positions, return_inverse=True)
-    moments = _moments(expression, genes, by)
+    matrix = expression.matrix.take_genes(genes)
+    moments = label_moments(matrix, by.codes, len(by.names))
 
     # Counts may have been normalised to another sum since, or over other genes.
     renormalised = params["normalize"] or expression.normalized
     if (labels := _fitted_labels(adata, result)) and ("groupby" in params or not renormalised):
         # One pass serves both ends if the cells are grouped as in the fit.
         same = labels.names == by.names and np.array_equal(labels.codes, by.codes)
-        found = moments if same else _moments(expression, genes, labels)
+        found = moments if same else label_moments(matrix, labels.codes, len(labels.names))
         rows = pd.Index(labels.names).get_indexer(markers["group"]) * ("groupby" in params)
         sizes = markers["group"].map(result.table("summary").set_index("group")["n_cells"])
         whole = (rows >= 0) & (sizes == found.sizes[rows]).to_numpy()
@@ -68,9 +69,3 @@ def _fitted_labels(adata: AnnData, result: Result) -> Labels | None:
         return Labels([""], np.zeros(adata.n_obs, np.int64))
     groupby = result.params["groupby"]
     return take_labels(adata, groupby) if groupby in adata.obs.columns else None
-
-
-def _moments(expression: Expression, genes: Ints, labels: Labels) -> Moments:
-    cells = np.flatnonzero(labels.codes >= 0)
-    matrix = expression.matrix.take_rows(cells).take_genes(genes)
-    return matrix.moments(labels.codes[cells], len(labels.names))

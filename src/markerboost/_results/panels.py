@@ -8,6 +8,7 @@ from .._matrix import Moments
 from .._methods.evaluation import Scores
 from .._methods.panel import Panel
 from .._methods.signatures import Side, Signature
+from .._solvers.groups import label_moments
 from .._solvers.response import CONFOUNDED
 from .._types import Array, Ints
 from .resampling import tabulate_scores
@@ -22,8 +23,8 @@ _NO_GENES = "no gene of the panel is high in it"
 def tabulate_panel(inputs: Inputs, taken: PanelInputs, panel: Panel) -> dict[str, Table]:
     assert inputs.labels is not None
     names = np.array(inputs.labels.names, object)[taken.labels]
-    labelled = inputs.dataset.take_rows(np.flatnonzero(inputs.dataset.labels >= 0))
-    stats = labelled.matrix.take_genes(panel.genes).moments(labelled.labels, labelled.n_labels)
+    dataset = inputs.dataset
+    stats = label_moments(dataset.matrix.take_genes(panel.genes), dataset.labels, dataset.n_labels)
     # The place of each reported group among the panel's, or -1 for one that it left out.
     places = {name: place for place, name in enumerate(names)}
     reported = np.array([places.get(contrast.name, -1) for contrast in inputs.reported])

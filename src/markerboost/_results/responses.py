@@ -34,9 +34,7 @@ def responses_table(adata: AnnData, result: Result, name: str, groups: Any = Non
     """`Result.table`, with the types under the names that they have now."""
     table = result.table(name, groups)
     within = result.params["within"]
-    renames = labelling.renames(adata, within, result.stored["within_labelling"], {})
-    if renames is None:
-        raise result.stale(f"its cells, or their labels in adata.obs[{within!r}], have changed")
+    renames = store.renames_in(adata, result.key, within, result.stored["within_labelling"], {})
     table["within"] = table["within"].map(lambda name: renames.get(name, name))
     return table
 

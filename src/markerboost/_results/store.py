@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import _checks
-from .._inputs.cells import find_names
+from .._inputs.cells import select_names
 from .._inputs.contrasts import checksum
 from .._inputs.dataset import Inputs
 from .._inputs.expression import as_text, check_anndata
@@ -47,9 +47,7 @@ class Result(NamedTuple):
     renames: dict[str, str]
 
     def select(self, groups: Any) -> list[str]:
-        if groups is None:
-            return self.groups
-        return [self.groups[place] for place in find_names(groups, self.groups)]
+        return select_names(groups, self.groups)
 
     def table(self, name: str, groups: Any = None) -> pd.DataFrame:
         """A copy of a table, for all groups or for some in the order given."""
@@ -132,11 +130,14 @@ def check_key(adata: AnnData, key: Any) -> None:
     # `anndata.concat` may keep our entry of `varm` without that of `uns`.
     varm_is_taken = key in adata.varm and not key.startswith("markerboost")
     if not _is_result(adata.uns.get(key)) and (key in adata.uns or varm_is_taken):
-        slot = "uns" if key in adata.uns else "varm"
-        raise ValueError(
-            f"adata.{slot}[{key!r}] holds something that markerboost did not write. "
-            "Choose another key_added, or delete it."
-        )
+        raise not_ours("uns" if key in adata.uns else "varm", key)
+
+
+def not_ours(slot: str, key: str, writer: str = "markerboost") -> ValueError:
+    return ValueError(
+        f"adata.{slot}[{key!r}] holds something that {writer} did not write. "
+        "Choose another key_added, or delete it."
+    )
 
 
 def write(
@@ -207,13 +208,11 @@ def read(adata: AnnData, key: str, *, responses: bool = False) -> Result:
             f"{key!r} is a result of tl.responses, not of a fit. Read it with get.responses_df, "
             "get.summary_df or pl.responses."
         )
-    renames: dict[str, str] | None = {}
+    renames = {}
     if "labelling" in entry:
         groupby, summary = entry["params"]["groupby"], entry["summary"]
         sizes = dict(zip(summary["group"], summary["n_cells"], strict=True))
-        renames = labelling.renames(adata, groupby, entry["labelling"], sizes)
-    if renames is None:
-        raise _stale(key, f"its cells, or their labels in adata.obs[{groupby!r}], have changed")
+        renames = renames_in(adata, key, groupby, entry["labelling"], sizes)
     if renames and "nodes" in entry:
         renames |= branch_renames(entry["nodes"], renames)
     # A group that had no cells gives way to one that has since taken its name.
@@ -221,6 +220,16 @@ def read(adata: AnnData, key: str, *, responses: bool = False) -> Result:
     renames |= {group: f"{group} (unused)" for group in entry["groups"] if group in taken}
     groups = [renames.get(group, str(group)) for group in entry["groups"]]
     return Result(key, entry["params"], groups, entry, renames)
+
+
+def renames_in(
+    adata: AnnData, key: str, column: str, record: dict[str, Any], sizes: Mapping[str, int]
+) -> dict[str, str]:
+    """The groups of a column that were renamed. Any other change makes the result stale."""
+    renames = labelling.renames(adata, column, record, sizes)
+    if renames is None:
+        raise _stale(key, f"its cells, or their labels in adata.obs[{column!r}], have changed")
+    return renames
 
 
 def _loaded(value: Any) -> Any:

@@ -7,52 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from natsort import natsorted
 
 from .._inputs.cells import Labels, as_labels, obs_column
-from .._inputs.hierarchy import Sides
 from .._methods.tree import Node
 from .._methods.verdicts import Evidence
 from . import labelling
-from .branches import Shape, joined, unique
-from .store import Result, check_key, read
+from .branches import Tree, joined, unique
+from .store import Result, check_key, not_ours, read, renames_in, storable
 from .tables import Table
-
-
-class Tree(Shape):
-    """Lists run over the nodes."""
-
-    def __init__(self, nodes: Mapping[str, Any]) -> None:
-        super().__init__(nodes)
-        self.names: list[str] = list(nodes["group"])
-        self.clusters: list[str] = list(nodes["cluster"])
-        self.given_names: list[str] = list(nodes["given_name"])
-        self.sizes: list[int] = list(nodes["n_cells"])
-
-    def clusters_of(self, node: int) -> list[str]:
-        return natsorted(self.clusters[leaf] for leaf in self.leaves(node))
-
-    def groups_of(self, node: int) -> list[str]:
-        return [self.names[group] for group in self.groups(node)]
-
-    def name_of(self, node: int) -> str:
-        return joined(self.clusters_of(node), " + ") if self.is_inside[node] else self.names[node]
-
-    def sides(self, groupby: str) -> Sides:
-        """If all clusters merged, their one group stands alone."""
-        nodes = [node for node in self.below(0)[1:] if not self.is_inside[node]] or [0]
-        sides = {
-            self.names[node]: (self.groups_of(node), self.groups_of(max(self.parents[node], 0)))
-            for node in nodes
-        }
-        return Sides(groupby=groupby, sides=sides)
-
-    def merged(self, clusters: Labels) -> Labels:
-        """In the order of the tree."""
-        groups = self.groups(0)
-        codes = {name: k for k, node in enumerate(groups) for name in self.clusters_of(node)}
-        lookup = np.array([*(codes[name] for name in clusters.names), -1])
-        return Labels(self.groups_of(0), lookup[clusters.codes])
 
 
 def check_tree_key(adata: AnnData, key: str, columns: Sequence[str]) -> None:
@@ -60,10 +22,7 @@ def check_tree_key(adata: AnnData, key: str, columns: Sequence[str]) -> None:
     if key in columns:
         raise ValueError(f"The merged labels would replace {key!r}. Choose another key_added.")
     if key in adata.obs.columns and not _is_tree(adata.uns.get(key)):
-        raise ValueError(
-            f"adata.obs[{key!r}] holds something that tl.tree did not write. "
-            "Choose another key_added, or delete it."
-        )
+        raise not_ours("obs", key, "tl.tree")
 
 
 def tabulate_tree(root: Node, clusters: Labels, levels: Sequence[Labels]) -> dict[str, Table]:
@@ -88,12 +47,14 @@ def tabulate_tree(root: Node, clusters: Labels, levels: Sequence[Labels]) -> dic
         "parent": parents,
         "is_group": is_merged & ~np.append(is_merged, False)[parents],
         "n_cells": np.array([sizes[[*node.clusters]].sum() for node in nodes]),
-        "cluster": _texts(["" if n.children else clusters.names[n.clusters[0]] for n in nodes]),
-        "given_name": _texts([given.get(n.clusters, "") if n.children else "" for n in nodes]),
+        "cluster": storable(["" if n.children else clusters.names[n.clusters[0]] for n in nodes]),
+        "given_name": storable([given.get(n.clusters, "") if n.children else "" for n in nodes]),
     }
-    table["group"] = _texts(_first_names(table))
+    table["group"] = storable(_first_names(table))
     columns = zip(Evidence._fields, zip(*evidence, strict=True), strict=True)
-    splits = {name: _texts(v) if isinstance(v[0], str) else np.array(v) for name, v in columns}
+    splits = {
+        name: storable(list(v)) if isinstance(v[0], str) else np.array(v) for name, v in columns
+    }
     return {"nodes": table, "splits": {"left": np.array(lefts), **splits}}
 
 
@@ -107,11 +68,7 @@ def _first_names(nodes: Table) -> list[str]:
         if tree.children[node]:
             name = tree.given_names[node] or joined(tree.clusters_of(node), " + ")
             names[node] = unique(name, names)
-    return tree.with_branch_names(names, tree.given_names)
-
-
-def _texts(values: Sequence[str]) -> Any:
-    return np.array(values, object)
+    return tree.with_branch_names(names)
 
 
 def write_labels(adata: AnnData, key: str, merged: Labels, clusters: Labels) -> None:
@@ -130,9 +87,7 @@ def read_tree(adata: AnnData, key: str) -> tuple[Result, Tree]:
     nodes = result.table("nodes")
     column = result.params["hierarchy"][-1]
     sizes = dict(zip(nodes["cluster"], nodes["n_cells"], strict=True))
-    renames = labelling.renames(adata, column, result.stored["cluster_labelling"], sizes)
-    if renames is None:
-        raise result.stale(f"the clusters in adata.obs[{column!r}] have changed")
+    renames = renames_in(adata, key, column, result.stored["cluster_labelling"], sizes)
     nodes["cluster"] = [renames.get(name, name) for name in nodes["cluster"]]
     return result, Tree(nodes)
 
@@ -179,14 +134,9 @@ def _fitting_tree(adata: AnnData, groupby: str) -> tuple[Tree, dict[int, str]] |
             result, tree = read_tree(adata, key)
             clusters = as_labels(obs_column(adata, result.params["hierarchy"][-1]))
             labels = as_labels(obs_column(adata, groupby))
-            width = len(labels.names) + 1
-            pairs = np.unique((clusters.codes + 1) * width + labels.codes + 1)
-            owners, codes = np.divmod(pairs[pairs % width > 0], width)
-            if owners.all() and len(set(owners)) == len(owners):
-                groups = {
-                    clusters.names[owner - 1]: labels.names[code - 1]
-                    for owner, code in zip(owners, codes, strict=True)
-                }
+            pairs = [pair for pair in zip(*clusters.pairs(labels), strict=True) if pair[1] >= 0]
+            groups = {clusters.names[k]: labels.names[code] for k, code in pairs if k >= 0}
+            if len(groups) == len(pairs):
                 leaves = [leaf for leaf in tree.leaves(0) if tree.clusters[leaf] in groups]
                 return tree, {leaf: groups[tree.clusters[leaf]] for leaf in leaves}
     return None

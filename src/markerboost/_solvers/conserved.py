@@ -5,18 +5,13 @@ from scipy.special import ndtri
 
 from .._types import Bools, Floats, Ints
 from .breakdown import Breakdown
-from .dataset import Contrast, Partition
+from .dataset import Contrast
 
 # Of the group, and of the reference. A level with fewer has no say.
 _FEWEST_CELLS = 10
 # A fold change that is enough in a level, however large it is in the others.
 _AMPLE_FOLD = 2.0
 _STANDARD_ERRORS = 2.5
-
-
-def judged_levels(levels: Partition, contrast: Contrast) -> Bools:
-    """Those with enough cells. A half-sample is judged in the same levels as the fit."""
-    return (levels.side_sizes(contrast) >= _FEWEST_CELLS).all(axis=0)
 
 
 def is_conserved(
@@ -34,7 +29,9 @@ def is_conserved(
     A gene must pass all of these tests, so their `level` needs no correction for their number.
     """
     sizes, statistics = breakdown.sides(contrast, genes)
-    judged = judged_levels(breakdown.partition, contrast) & sizes.all(axis=0)
+    # By the cells of the whole data set, so that a half-sample is judged in the levels of the fit.
+    judged = (breakdown.partition.side_sizes(contrast) >= _FEWEST_CELLS).all(axis=0)
+    judged &= sizes.all(axis=0)
     if not judged.any():
         reason = f"no level has {_FEWEST_CELLS} cells of both the group and its reference"
         return np.zeros(len(genes), bool), reason

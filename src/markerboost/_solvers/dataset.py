@@ -10,6 +10,7 @@ import numpy as np
 from .._matrix import Matrix
 from .._types import Bools, Floats, Ints
 from .covariates import Covariates
+from .groups import label_sizes
 
 NO_GENES = np.empty(0, np.int64)
 #: A smaller group is not fitted.
@@ -86,11 +87,10 @@ class Dataset:
         matrix: Matrix,
         labels: Ints | None = None,
         *,
-        covariates: Covariates | None = None,
         values: Floats | None = None,
         center: bool = True,
     ) -> Self:
-        """By default one label, no covariates, no continuous targets, and all genes allowed."""
+        """Without covariates, and with all genes allowed. By default one label and no `values`."""
         n_cells, n_genes = matrix.shape
         labels = np.zeros(n_cells, np.int64) if labels is None else labels
         values = np.empty((n_cells, 0)) if values is None else values
@@ -98,7 +98,7 @@ class Dataset:
             matrix=matrix,
             labels=labels,
             n_labels=int(labels.max()) + 1,
-            covariates=covariates or Covariates.none(n_cells),
+            covariates=Covariates.none(n_cells),
             # Sums of values that lie far from zero would lose digits.
             values=values - values[:1] if center else values,
             allowed=np.ones(n_genes, bool),
@@ -108,7 +108,7 @@ class Dataset:
     @cached_property
     def sizes(self) -> Ints:
         """Cells per label."""
-        return np.bincount(self.labels + 1, minlength=self.n_labels + 1)[1:]
+        return label_sizes(self.labels, self.n_labels)
 
     def has_label(self, labels: Bools) -> Bools:
         """Per cell, from a mask over the labels."""
@@ -158,7 +158,3 @@ class Dataset:
             samples=self.samples and replace(self.samples, kept=None),
             levels=self.levels and replace(self.levels, kept=None),
         )
-
-    def without(self, cells: Bools) -> Self:
-        """With these cells left out. The others keep their places."""
-        return replace(self, labels=np.where(cells, -1, self.labels))

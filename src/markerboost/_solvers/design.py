@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from .._matrix import Matrix, Moments
+from .._matrix import Moments
 from .._types import Bools, Floats, Ints
-from .covariates import REDUNDANT, Covariates
+from .covariates import REDUNDANT
 from .dataset import Dataset
 from .sums import Sums, find_offsets, shifted, take_sums
 
@@ -78,15 +78,8 @@ class Design:
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
 
     @classmethod
-    def of(
-        cls, matrix: Matrix, *, labels: Ints | None = None, covariates: Covariates | None = None
-    ) -> Self:
-        """For cells that all have a label."""
-        return cls.of_dataset(Dataset.of(matrix, labels, covariates=covariates))
-
-    @classmethod
     def of_dataset(cls, dataset: Dataset) -> Self:
-        """The same."""
+        """For cells that all have a label."""
         labels = [np.arange(dataset.n_labels)]
         [sums] = take_sums([dataset], labels, None)
         if (offsets := find_offsets(sums.stats)) is not None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._matrix import Matrix, Moments
 from .._types import Array, Floats, Ints
 
 
@@ -9,6 +10,22 @@ def renumbered(labels: Ints) -> tuple[Ints, Ints]:
     """The labels that occur, and each cell's place among them."""
     occurs = np.bincount(labels) > 0
     return np.flatnonzero(occurs), (occurs.cumsum() - 1)[labels]
+
+
+def crossed(first: Ints, second: Ints, n_second: int) -> Ints:
+    """A code for each cell's pair of labels, or -1 if either is. The second changes fastest."""
+    return np.where((first < 0) | (second < 0), -1, first * n_second + second)
+
+
+def label_sizes(labels: Ints, n_labels: int) -> Ints:
+    """The cells of each label, other than -1."""
+    return np.bincount(labels + 1, minlength=n_labels + 1)[1:]
+
+
+def label_moments(matrix: Matrix, labels: Ints, n_labels: int) -> Moments:
+    """As `Matrix.moments`, without the cells whose label is -1."""
+    cells = np.flatnonzero(labels >= 0)
+    return matrix.take_rows(cells).moments(labels[cells], n_labels)
 
 
 def variance_floor(covariance: Floats, means: Floats) -> Floats:

@@ -53,7 +53,7 @@ def grams(
     if missing := by_design(designs, [k for k in range(len(sets)) if k not in found]):
         wanted = [[sets[k] for k in places] for places in missing.values()]
         size = 8 * max(sum(len(genes) ** 2 for genes in of_design) for of_design in wanted)
-        tasks = [partial(_grams, of_design) for of_design in wanted]
+        tasks = [partial(grams_of_piece, of_design) for of_design in wanted]
         raw = together([design.matrix for design in missing], tasks, add_all, size)
         for (design, places), tables in zip(missing.items(), raw, strict=True):
             for k, table in zip(places, tables, strict=True):
@@ -118,7 +118,7 @@ def add_all(totals: list[Floats], parts: list[Floats]) -> list[Floats]:
     return totals
 
 
-def _grams(sets: list[Ints], piece: Matrix, _: Ints) -> list[Floats]:
+def grams_of_piece(sets: list[Ints], piece: Matrix, _: Ints) -> list[Floats]:
     return piece.grams(sets)
 
 

@@ -83,17 +83,12 @@ def model(
     if kept.sum() < 2:
         raise ValueError("A model needs two groups of at least two cells.")
     scale, matrix = training_scale(expression, is_panel)
-    dataset = replace(
-        inputs.dataset,
-        matrix=matrix,
-        labels=np.append(np.where(kept, kept.cumsum() - 1, -1), -1)[labels.codes],
-        n_labels=int(kept.sum()),
-        allowed=inputs.dataset.allowed & ~repeated,
-    )
+    groups, codes = labels.among(kept)
+    dataset = replace(inputs.dataset, matrix=matrix, labels=codes, n_labels=len(groups))
+    dataset = replace(dataset, allowed=dataset.allowed & ~repeated)
     # A query's gene could not be matched to a name that is there twice.
     named = np.flatnonzero(~repeated)
     second = second_names(expression.var, names)
-    groups = [name for name, keep in zip(labels.names, kept, strict=True) if keep]
     return _results.MarkerModel(
         groups=groups,
         scale=scale,

@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import _checks, _results
-from .._inputs.cells import find_names
+from .._inputs.cells import select_names
 from .._results.responses import responses_table
 from ._names import named
 
@@ -52,7 +52,7 @@ def responses_df(
     table = responses_table(adata, result, "responses", group)
     if within is not None:
         types = responses_table(adata, result, "summary")["within"].unique().tolist()
-        table = table[table["within"].isin([types[k] for k in find_names(within, types, "type")])]
+        table = table[table["within"].isin(select_names(within, types, "type"))]
     if not _checks.flag("all_types", all_types):
         table = table[table["responds"]].drop(columns="responds")
     return named(adata, result, table.reset_index(drop=True), gene_symbols)

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from .. import _checks, _results, get
+from .._inputs.cells import select_names
 from .._results.trees import in_tree_order
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import chosen, result_colours
+from ._groups import result_colours
 from ._layout import CLEAR, FONT, INK, Margins, check_count
 
 # Above this many groups, squares hold no numbers and are only as high as a line of text.
@@ -47,7 +48,9 @@ def confusion(
     result = _results.read(adata, key)
     check_count(len(result.select(groups)), "groups")
     table = get.confusion_df(adata, key=key)
-    names = chosen(groups, in_tree_order(adata, result.params["groupby"], table.index.tolist()))
+    names = select_names(
+        groups, in_tree_order(adata, result.params["groupby"], table.index.tolist())
+    )
     n = len(names)
     cells = table.loc[names, names].to_numpy()
     percent = 100 * cells / table.loc[names].sum(axis=1).to_numpy().clip(1)[:, None]

@@ -10,21 +10,18 @@ from anndata import AnnData
 from matplotlib.colors import is_color_like
 
 from .. import _checks, _results, get
-from .._inputs.cells import as_labels, find_names, label_name, obs_column
+from .._inputs.cells import as_labels, label_name, obs_column, select_names
 from ..get._names import shown_column
 from ._layout import Heading, check_count
-
-
-def chosen(groups: Any, names: Sequence[str]) -> list[str]:
-    """The groups asked for, in that order; all by default."""
-    return list(names) if groups is None else [names[k] for k in find_names(groups, names)]
 
 
 def headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:
     summary = get.summary_df(adata, key=key)
     reasons = dict(zip(summary["group"], summary["reason"], strict=True))
     colours = result_colours(adata, key, list(reasons))
-    return [Heading(name, colours[name], reasons[name]) for name in chosen(groups, list(reasons))]
+    return [
+        Heading(name, colours[name], reasons[name]) for name in select_names(groups, list(reasons))
+    ]
 
 
 def panel_headings(adata: AnnData, key: str, groups: Any) -> list[Heading]:

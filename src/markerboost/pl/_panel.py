@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 
 from .. import get
+from .._inputs.cells import select_names
 from . import _layout as layout
 from ._docs import shared_docs
-from ._groups import chosen, default_palette, gene_column, result_colours
+from ._groups import default_palette, gene_column, result_colours
 from ._layout import FONT, LINE, Margins, check_count
 
 _MAX_NAMED = 64
@@ -59,7 +60,7 @@ def panel(
     if groups is None:
         drawn = final[final < _WEAK].nsmallest(_MAX_WEAK).index[::-1].tolist()
     else:
-        drawn = chosen(groups, scores["group"].unique().tolist())
+        drawn = select_names(groups, scores["group"].unique().tolist())
     check_count(len(drawn), "groups")
     others = f1.drop(columns=drawn)
     sizes = genes.index.to_numpy()

@@ -90,7 +90,6 @@ def annotate(
         raise TypeError(
             f"model must come from get.model or load_model, not be a {type(model).__name__}."
         )
-    _checks.one_of("normalize", normalize, ["auto", True, False])
     adapt = _checks.flag("adapt", adapt)
     strictness = _checks.number("strictness", strictness, least=0)
     copy = _checks.flag("copy", copy)

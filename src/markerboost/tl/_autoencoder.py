@@ -134,7 +134,6 @@ def encode(
     """
     latent.check_scores_key(query, key_added)
     stored = latent.StoredEncoder.of(_results.read(reference, key))
-    _checks.one_of("normalize", normalize, ["auto", True, False])
     copy = _checks.flag("copy", copy)
     columns = [] if covariates is None else _checks.as_list(covariates)
     table = take_covariates(query, [column_name(name, "obs") for name in columns])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
@@ -11,10 +12,11 @@ from .. import _checks, _results
 from .._inputs.contrasts import Question
 from .._inputs.dataset import DataOptions, Inputs, take_inputs
 from .._matrix.threads import serial_blas
-from .._methods.refits import Stop, with_stops
-from .._methods.signatures import Signature, find_signatures
+from .._methods.refits import with_stops
+from .._methods.signatures import find_signatures
 from .._methods.tuning import tune
 from .._results.levels import tabulate_levels
+from .._results.tables import Table
 from .._solvers.mandatory import CollinearError
 from .._solvers.screening import Filters
 from .._solvers.solver import Solver
@@ -34,12 +36,8 @@ def fit_and_store(
 ) -> AnnData | None:
     _results.check_key(adata, key)
     copy = _checks.flag("copy", copy)
-    filters = replace(filters, n_wanted=solver.n_genes or 0)
     inputs = take_inputs(adata, question, data, fit_all=solver.couples_targets)
-    signatures, stops = fit(inputs, filters, solver, np.random.default_rng(rng))
-    tables = _results.tabulate(inputs, signatures, stops)
-    tables |= tabulate_levels(inputs, tables["markers"])
-    params = {"method": solver.name, **asdict(filters), **asdict(solver)}
+    params, tables = fit(inputs, filters, solver, np.random.default_rng(rng))
     adata = copied(adata) if copy else adata
     _results.write(adata, key, inputs, params, tables)
     return adata if copy else None
@@ -47,8 +45,9 @@ def fit_and_store(
 
 def fit(
     inputs: Inputs, filters: Filters, solver: Solver, random: np.random.Generator
-) -> tuple[dict[str, Signature], dict[str, Stop]]:
-    """By contrast: its signature, and where cross-validation stopped it, if that was asked for."""
+) -> tuple[dict[str, Any], dict[str, Table]]:
+    """The options as they are stored, and the tables."""
+    filters = replace(filters, n_wanted=solver.n_genes or 0)
     for contrast in inputs.fitted:
         if solver.n_genes and len(contrast.mandatory) > solver.n_genes:
             raise ValueError(
@@ -62,7 +61,9 @@ def fit(
     for name, stop in stops.items():
         if stop.note and signatures[name].n_candidates:
             signatures[name] = signatures[name]._replace(reason=stop.note)
-    return signatures, stops
+    tables = _results.tabulate(inputs, signatures, stops)
+    tables |= tabulate_levels(inputs, tables["markers"])
+    return {"method": solver.name, **asdict(filters), **asdict(solver)}, tables
 
 
 @contextmanager

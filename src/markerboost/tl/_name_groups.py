@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from .. import _checks, _results
 from .._inputs.accessors import column_name
 from .._inputs.genes import gene_names, symbol_column
-from .._inputs.known_markers import take_known_markers, with_positions
+from .._inputs.known_markers import as_lists, take_known_markers, with_positions
 from .._matrix.threads import serial_blas
-from .._methods.naming import MarkerLists, gene_weights, score_lists
+from .._methods.naming import gene_weights, score_lists
 from .._results.names import tabulate_names
+from .._solvers.groups import label_moments
 from ._fit import copied
 
 
@@ -63,20 +62,15 @@ def name_groups(
     symbols = gene_names(var, column_name(gene_symbols, "var") or symbol_column(var))
     markers = with_positions(markers, var, symbols)
 
-    dataset = inputs.dataset.take_rows(np.flatnonzero(inputs.dataset.labels >= 0))
-    weights = gene_weights(dataset.matrix.moments(dataset.labels, dataset.n_labels))
-    found = markers[markers["position"] >= 0]
-    shape = markers["list"].max() + 1, len(var)
-    lists = MarkerLists(
-        signs=sparse.csr_array((found["sign"], (found["list"], found["position"])), shape),
-        lengths=np.bincount(markers["list"], markers["sign"] > 0).astype(np.int64),
-    )
+    lists = as_lists(markers, len(var))
+    dataset = inputs.dataset
+    weights = gene_weights(label_moments(dataset.matrix, dataset.labels, dataset.n_labels))
     places = {name: place for place, name in enumerate(inputs.labels.names)}
     groups = [group for group in result.groups if group in places]
     rows = [places[group] for group in groups]
     table = tabulate_names(groups, markers, weights[rows], score_lists(weights, lists)[rows])
 
-    params = {"n_lists": int(shape[0]), "n_genes": int(found["position"].nunique())}
+    params = {"n_lists": len(lists.lengths), "n_genes": len(set(markers["position"]) - {-1})}
     adata = copied(adata) if copy else adata
     _results.extend(adata, result, "group_names", params, {"group_names": table})
     return adata if copy else None

@@ -1,7 +1,6 @@
 """The tree of the clusters: which splits are real, and what marks their sides."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,16 +8,13 @@ from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.accessors import column_name
-from .._inputs.cells import take_groups
-from .._inputs.contrasts import Contrasts, Groups
-from .._inputs.dataset import DataOptions, Inputs, take_inputs
-from .._inputs.hierarchy import take_levels
+from .._inputs.contrasts import Groups
+from .._inputs.dataset import DataOptions, take_inputs
+from .._inputs.hierarchy import for_sides, take_clusters, take_hierarchy
 from .._matrix.threads import serial_blas
-from .._methods.signatures import Signature
-from .._methods.tree import MAX_CLUSTERS, MERGING, grow_tree
+from .._methods.tree import MERGING, grow_tree
 from .._results import trees
 from .._solvers.boosting import Boosting
-from .._solvers.dataset import FEWEST_CELLS
 from .._solvers.screening import Filters
 from ._docs import shared_docs
 from ._fit import copied, fit
@@ -72,9 +68,8 @@ def tree(
     trees.check_tree_key(adata, key_added, columns)
     _checks.one_of("keep", keep, list(MERGING))
     copy = _checks.flag("copy", copy)
-    solver = Boosting(stepno=20, nu=0.1, csf=0.9, independent=True, n_genes=n_genes)
+    solver = Boosting(stepno=20, nu=0.1, csf=0.9, n_genes=n_genes)
     filters = Filters(direction="up", min_fraction=0.1, noise_level=0.05, min_fold_change="auto")
-    filters = replace(filters, n_wanted=solver.n_genes or 0)
     data = DataOptions(
         layer=layer,
         use_raw=use_raw,
@@ -83,48 +78,22 @@ def tree(
         covariates=covariates,
         n_jobs=n_jobs,
     )
-    clusters = take_groups(adata, columns[-1]).used()
-    if len(clusters.names) > MAX_CLUSTERS:
-        raise ValueError(
-            f"adata.obs[{columns[-1]!r}] has {len(clusters.names):,} clusters; the limit for a "
-            f"tree is {MAX_CLUSTERS}. Make a tree of each lineage."
-        )
-    levels = take_levels(adata, columns, clusters)
+    clusters = take_clusters(adata, columns[-1])
+    levels = take_hierarchy(adata, columns, clusters)
     inputs = take_inputs(adata, Groups(groupby=columns[-1]), data)
 
     root = grow_tree(inputs.dataset, keep, [level.codes for level in levels])
     tables = trees.tabulate_tree(root, clusters, levels)
     grown = trees.Tree(tables["nodes"])
     merged = grown.merged(clusters)
-    inputs = _for_sides(inputs, grown.sides(key_added).of(merged))
-    signatures, _ = fit(inputs, filters, solver, np.random.default_rng(0))
+    inputs = for_sides(inputs, grown.sides(key_added).of(merged))
+    params, signatures = fit(inputs, filters, solver, np.random.default_rng(0))
+    tables |= signatures
     if root.is_merged:
-        signatures = {merged.names[0]: Signature(reason="all clusters merged")}
-    tables |= _results.tabulate(inputs, signatures)
-
-    params = {"method": solver.name, **asdict(filters), **asdict(solver)}
+        tables["summary"]["reason"][:] = "all clusters merged"
     params |= {"hierarchy": columns, "keep": keep}
     adata = copied(adata) if copy else adata
     _results.write(adata, key_added, inputs, params, tables)
     trees.write_labels(adata, key_added, merged, clusters)
     _checks.logger.info("%d clusters merged into %d.", len(clusters.names), len(merged.names))
     return adata if copy else None
-
-
-def _for_sides(inputs: Inputs, sides: Contrasts) -> Inputs:
-    """The same cells and values under the merged labels, which spares checking them again."""
-    assert sides.labels is not None
-    dataset = replace(inputs.dataset, labels=sides.labels.codes, n_labels=len(sides.labels.names))
-    fitted = [
-        side
-        for side in sides.possible
-        if side.reference.any() and dataset.side_sizes(side)[0] >= FEWEST_CELLS
-    ]
-    return replace(
-        inputs,
-        dataset=dataset,
-        fitted=fitted,
-        reported=sides.possible,
-        labels=sides.labels,
-        params={**inputs.params, **sides.params},
-    )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._matrix import Matrix
 from ..._types import Floats
+from ..dataset import Dataset
 from ..design import Design
 from .descent import Descent, Penalty
 from .objectives import Loss
@@ -25,7 +26,7 @@ class Fit(NamedTuple):
 def optimum(
     matrix: Matrix, loss: Loss, *, alpha: float, reg_lambda: float, tol: float, max_rounds: int
 ) -> Fit:
-    design = Design.of(matrix)
+    design = Design.of_dataset(Dataset.of(matrix))
     gene_tolerances, bias_tolerances = _tolerances(design, loss, alpha, tol)
     weights = np.zeros(gene_tolerances.shape)
     bias = np.zeros(len(weights))

@@ -38,27 +38,15 @@ _FEW_VALUES = 2**22
 
 
 class Settings(NamedTuple):
-    objective: str
     alpha: float | None
     n_genes: int | None
     reg_lambda: float
     first_alpha: float | None = None  # puts all groups on one grid, from just below this penalty
 
 
-def fit_paths(
-    design: Design, targets: list[Target], loss: Loss, settings: Settings, sign: int
-) -> list[Path]:
-    run = follow_path(design, targets, loss, settings, sign)
-    run.finish()
-    if not run.converged:
-        warn_unconverged(f"within {_MAX_ROUNDS:,} rounds at some penalty")
-    return run.paths()
-
-
-def follow_path(
-    design: Design, targets: list[Target], loss: Loss, settings: Settings, sign: int
-) -> Run:
-    """The path on a working set that no other candidate would have entered."""
+def follow_path(targets: list[Target], loss: Loss, settings: Settings) -> Run:
+    """For targets with one design: on a working set that no other candidate would have entered."""
+    design = targets[0].design
     _refuse_collinear(design, targets)
     candidates, mandatory = np.zeros((2, len(targets), len(design.norms)), bool)
     scores = np.zeros(candidates.shape)
@@ -75,8 +63,8 @@ def follow_path(
 
     while True:
         working_set = WorkingSet(design, mask, dtype)
-        run = Run(design, targets, working_set, loss, settings, sign)
-        scores = gene_pulls(design, run.descent.g, candidates & ~mask, sign)
+        run = Run(targets, working_set, loss, settings)
+        scores = gene_pulls(design, run.descent.g, candidates & ~mask, targets[0].sign)
         thresholds = run.thresholds()
         if (scores.max(axis=1) <= thresholds).all():
             return run
@@ -103,18 +91,12 @@ class Run:
     """
 
     def __init__(
-        self,
-        design: Design,
-        targets: list[Target],
-        working_set: WorkingSet,
-        loss: Loss,
-        settings: Settings,
-        sign: int,
+        self, targets: list[Target], working_set: WorkingSet, loss: Loss, settings: Settings
     ) -> None:
         self._targets = targets
         self._set = working_set
         self._settings = settings
-        self._sign = sign
+        self._sign = targets[0].sign
         self._groups = working_set.outputs
         self._wanted = np.array([(settings.n_genes or np.inf) - t.n_given for t in targets])
         self._optional = _optional(working_set, targets)
@@ -125,7 +107,7 @@ class Run:
         # An error in a bias shows in each gene's gradient, times about this.
         is_gene = working_set.genes >= 0
         moments = np.abs([working_set.means[is_gene], working_set.spreads[is_gene]])
-        reach = moments.max(initial=0) or design.spreads.max() or 1.0
+        reach = moments.max(initial=0) or targets[0].design.spreads.max() or 1.0
         self._tolerances = np.where(is_gene, 1.0, 1 / reach)
         # No gene may enter yet, so these penalties only set the first tolerance.
         self._alphas = np.full(len(targets), 0.01 * reach / len(targets))
@@ -178,7 +160,7 @@ class Run:
             if len(self.stages) > 2:
                 trend = self.stages[-1] - last
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """Close the groups that have enough genes, keeping the largest weights, and polish."""
         last = self.stages[-1]
         sizes = np.abs(last) * self._set.spreads
@@ -191,7 +173,7 @@ class Run:
         # It may have dropped a gene, or let one too many into a group that was short.
         self._descend(_TIGHT)
         if (self._counts() > self._wanted).any():
-            self.finish()
+            self._finish()
 
     def _counts(self) -> Ints:
         chosen = self._optional & (self.stages[-1] != 0)
@@ -235,6 +217,10 @@ class Run:
         return losses
 
     def paths(self) -> list[Path]:
+        """They end the run."""
+        self._finish()
+        if not self.converged:
+            warn_unconverged(f"within {_MAX_ROUNDS:,} rounds at some penalty")
         settings = self._settings
         stages = np.array(self.stages[1:])
         counts = self._counts().tolist()

@@ -11,7 +11,7 @@ from ... import _checks
 from ..path import Path
 from ..target import Target
 from .objectives import OBJECTIVES, Loss
-from .path import Run, Settings, fit_paths, follow_path
+from .path import Run, Settings, follow_path
 
 _DEFAULT_N_GENES = 10
 
@@ -46,18 +46,15 @@ class Linear:
     def fit(self, targets: Sequence[Target]) -> list[Path]:
         """Targets with the same cells share one model."""
         paths = []
-        for design, run in groupby(targets, lambda target: target.design):
-            alike = list(run)
-            settings = self._settings(alike[0].contrast.stop, None)
-            paths += fit_paths(design, alike, self.loss(alike), settings, alike[0].sign)
+        for _, alike in groupby(targets, lambda target: target.design):
+            paths += self.follow(list(alike)).paths()
         return paths
 
     def follow(self, targets: list[Target], first_alpha: float | None = None) -> Run:
         """The path alone, for targets with the same cells."""
-        settings = self._settings(None, first_alpha)
-        return follow_path(
-            targets[0].design, targets, self.loss(targets), settings, targets[0].sign
-        )
+        alpha = targets[0].contrast.stop if self.alpha == "cv" else self.alpha
+        settings = Settings(alpha, self.n_genes, self.reg_lambda, first_alpha)
+        return follow_path(targets, self.loss(targets), settings)
 
     def loss(self, targets: Sequence[Target]) -> Loss:
         """One output per group. All groups weigh the same, so that rare types get markers too."""
@@ -71,7 +68,3 @@ class Linear:
             weights *= classes < len(groups)
         objective = OBJECTIVES[self.objective if len(groups) > 1 else "binary:logistic"]
         return Loss(objective, y, weights / weights.sum())
-
-    def _settings(self, stop: float | None, first_alpha: float | None) -> Settings:
-        alpha = stop if self.alpha == "cv" else self.alpha
-        return Settings(self.objective, alpha, self.n_genes, self.reg_lambda, first_alpha)

@@ -53,7 +53,8 @@ def judge(checked: Checked) -> Verdict:
     cells = sample_cells(matrix)
     verdict = judge_cells(cells, is_large)
     is_too_high = checked.high > min(_LARGEST_LOG, 2 * cells.data.max(initial=0))
-    if _is_whole(cells.data).all() or (is_too_high and verdict.kind == "log"):
+    is_mostly_whole = 2 * np.count_nonzero(_is_whole(cells.data)) >= cells.nnz
+    if is_mostly_whole or (is_too_high and verdict.kind == "log"):
         # The sample has missed cells of another kind. These are among the most extreme.
         summaries = matrix.row_summaries()
         extremes = np.argsort(-summaries[:, 2:4], axis=0)[: 4 * _FEWEST_CELLS]
@@ -100,7 +101,7 @@ def judge_cells(cells: Any, is_large: bool) -> Verdict:
     if best == _COUNTS:
         return Verdict("counts")
     if best == _TWICE:
-        return Verdict("log", fault=_TWICE)
+        return Verdict("log", fault=_TWICE if n_tested.sum() >= 10 * _FEWEST_VALUES else "")
     units = np.minimum.reduceat(_UNDO[best](cells.data), cells.indptr[:-1])
     return Verdict("log", _BASES[best], bool(np.median(np.abs(units - 1)) < _TOLERANCE))
 

@@ -1,7 +1,8 @@
 """Moving a classifier to a query from another protocol, condition or species.
 
-Each group moves to the query's cells that it claims, and the directions of those moves are
-discounted as nuisance. Nothing assumes that the query has the training data's mix of groups.
+The direction from each group to the query's cells that it claims is discounted as nuisance. The
+groups stay in place: one that followed its cells would confirm its own errors. Nothing assumes
+that the query has the training data's mix of groups.
 """
 
 from dataclasses import replace
@@ -14,7 +15,7 @@ from .classifier import Discriminant, Scores, Values
 from .geometry import averaging, membership
 
 _ROUNDS = 4
-_HALF_TRUST = 30  # a group with this many cells of the query moves half of the way
+_HALF_TRUST = 30  # a group with this many cells of the query counts half
 # In squared standard deviations per gene. Under this, the query is more of the training data.
 _LEAST_SHIFT = 0.003
 #: The neighbours' share in a cell's probabilities, in a query that is shifted.
@@ -59,7 +60,7 @@ def adapt(discriminant: Discriminant, values: Array, graph: sparse.csr_array) ->
         nuisance = (moves * weights / np.sqrt(weights.sum()))[sizes > 0]
         moved = replace(
             groups,
-            means=(1 + growth) * groups.means + weights * moves,
+            means=(1 + growth) * groups.means,
             factors=np.hstack([groups.factors, nuisance.T]),
         )
         adapted = replace(discriminant, groups=moved)
@@ -67,8 +68,8 @@ def adapt(discriminant: Discriminant, values: Array, graph: sparse.csr_array) ->
 
 
 def probabilities(adapted: Discriminant, values: Values, trained: Scores) -> Floats:
-    """Groups that were moved to these very cells fit them well, right or wrong. So a cell's
-    distance from the training data sets its certainty."""
+    """A classifier that was adapted to these very cells fits them well, right or wrong.
+    So a cell's distance from the training data sets its certainty."""
     return adapted.probabilities(adapted.score(values)._replace(scatter=trained.scatter))
 
 

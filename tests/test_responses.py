@@ -92,6 +92,12 @@ def test_donors_and_depth_are_no_response(conditions):
         assert len(respond(adata, sample_key=None))
 
 
+@pytest.mark.parametrize("sample_key", [None, "donor"])
+def test_says_so_if_cells_count_as_independent(treated, sample_key, caplog):
+    respond(treated, sample_key=sample_key)
+    assert ("Cells count as independent" in caplog.text) == (sample_key is None)
+
+
 def test_ambient_rna_does_not_make_a_response_shared(treated):
     gene = treated.var_names[treated.var["response_of"].isna()][0]
     is_treated = treated.obs["condition"] == "treated"

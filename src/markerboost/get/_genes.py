@@ -17,7 +17,7 @@ from ._names import named
 
 _REASONS = {
     "chosen": "it is in the signature",
-    "stood in for": "it is a marker, but a similar gene is in the signature",
+    "stood in for": "it is a marker, and correlates with a gene that was chosen",
     "outranked": "it passed the filters, but other genes added more",
     "mask_var": "the mask excludes it",
     "constant": "it does not vary, or only with the covariates",
@@ -64,13 +64,14 @@ def genes_df(
     `names`, `group`
         The gene and the group.
     `status`, `reason`
-        A word and a sentence. The word is `"chosen"`; `"stood in for"`, for a marker that a chosen
-        gene resembles; `"outranked"`, for any other that passed the filters; or the first filter
-        that stopped the gene: `"mask_var"`, `"constant"`, `"direction"`, `"min_fraction"`,
+        A word and a sentence. The word is `"chosen"`; `"stood in for"`, for a marker that
+        correlates with a chosen gene by 0.2 or more; `"outranked"`, for any other that passed the
+        filters; or the first filter that stopped the gene:
+        `"mask_var"`, `"constant"`, `"direction"`, `"min_fraction"`,
         `"noise"`, `"depth"`, `"conserved_across"`, `"sample_key"`, `"min_fold_change"`,
         `"specificity"` or `"prominence"`. It is `"not fitted"` if the group was not.
     `stand_in`, `correlation`
-        The chosen gene that stands in for it, and their correlation after the covariates.
+        The chosen gene that it correlates with most, and by how much after the covariates.
     `logfoldchanges`, `pct_nz_group`, `pct_nz_reference`
         As in `markers_df`.
     """

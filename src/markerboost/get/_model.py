@@ -50,7 +50,7 @@ def model(
         A column of `var` to name the model's genes by. Queries are matched without it: the model
         keeps both symbols and IDs, if `var` has both.
     n_jobs
-        Threads; all usable cores by default.
+        Threads, as in `tl.allboost`.
     """
     most = None if n_genes is None else _checks.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)

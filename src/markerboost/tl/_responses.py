@@ -97,6 +97,11 @@ def responses(
     conditions = Groups(groupby=groupby, groups=groups, reference=reference)
     question = take_conditions_within(adata, conditions, within)
     inputs = take_inputs(adata, question, data)
+    if sample_key is None:
+        _checks.logger.warning(
+            "Cells count as independent, so differences between donors can pass for responses. "
+            "If there are several donors, name their column in sample_key."
+        )
     # One seed for all conditions, so that each has the result that it would have alone.
     seed = np.random.default_rng(rng).integers(2**63)
     found = {

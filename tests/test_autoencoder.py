@@ -265,3 +265,23 @@ def test_other_genes_stand_in_for_missing_ones(fitted, counts, caplog):
         encoded(counts[:, 100:].copy(), fitted)
     with pytest.raises(ValueError, match="Choose another key_added"):
         encoded(fitted, fitted, key_added=KEY)
+
+
+def test_genes_that_a_join_filled_with_zeros_count_as_missing(fitted, counts):
+    kept = np.arange(counts.n_vars) % 3 > 0
+    filled = counts.copy()
+    filled.X = sparse.csr_matrix(counts.X.toarray() * kept)
+    expected = encoded(counts[:, kept].copy(), fitted)
+    np.testing.assert_allclose(encoded(filled, fitted), expected, atol=1e-6)
+
+
+def test_the_dot_plot_marks_genes_that_count_against_a_dimension():
+    adata = fit(mb.datasets.simulate(400, 200, 2))
+    markers = mb.get.markers_df(adata, "dim_0", key=KEY)
+    axes = mb.pl.dotplot(
+        adata, key=KEY, groups="dim_0", groupby="cell_type", n_genes=50, show=False
+    )
+    marked = [label.get_text().endswith("(−)") for label in axes["mainplot_ax"].get_xticklabels()]
+    plt.close("all")
+    assert any(marked)
+    assert marked == (markers["coefficient"] < 0).tolist()

@@ -11,10 +11,13 @@ from .._inputs.dataset import Inputs, mask_params
 from .._inputs.matching import second_names
 from .._inputs.scale import fitted_scale
 from .._inputs.values import sample_cells
+from .._matrix import Matrix
+from .._methods.annotation.gaps import find_gap
+from .._methods.annotation.labelling import sample_rows
 from .._methods.annotation.query import Scale
 from .._methods.autoencoder.encoder import Encoder
 from .._methods.autoencoder.fit import Autoencoder
-from .._types import Array, Floats
+from .._types import Array, Floats, Ints
 from . import store
 from .tables import tabulate
 
@@ -22,7 +25,7 @@ METHOD = "autoencoder"
 
 
 class StoredEncoder(NamedTuple):
-    """The last three run over all genes of the fitted matrix, by which a query is normalised."""
+    """The last four run over all genes of the fitted matrix, by which a query is normalised."""
 
     encoder: Encoder
     scale: Scale
@@ -30,6 +33,7 @@ class StoredEncoder(NamedTuple):
     names: Array
     second_names: Array  # or empty
     shares: Floats  # of a cell's total, before any logarithm
+    detection: Floats  # the share of the cells that have the gene
 
     @classmethod
     def of(cls, result: store.Result) -> Self:
@@ -43,7 +47,21 @@ class StoredEncoder(NamedTuple):
             names=np.asarray(entry["names"], object),
             second_names=np.asarray(entry["second_names"], object),
             shares=np.asarray(entry["shares"]),
+            detection=np.asarray(entry["detection"]),
         )
+
+    def without_filled(self, query: Matrix, places: Ints) -> Ints:
+        """The genes' `places` in a query, with -1 for those that a join filled with zeros."""
+        if self.scale.kind == "signed":
+            return places
+        # There are no groups to ask. Any half of the cells has the gene at least this often.
+        rates = 2 * self.detection - 1
+        common = (places >= 0) & (rates > 0)
+        sample = query.take_rows(sample_rows(query)).to_csr()
+        gap = find_gap(sample, places[common], rates[common])
+        if gap is None or len(gap.witnesses):
+            return places
+        return np.where(gap.absent[places], -1, places)
 
 
 def with_scores(inputs: Inputs, encoder: Encoder) -> Inputs:
@@ -79,13 +97,15 @@ def write_latent(
     }
     expression = inputs.expression
     var = expression.var
-    amounts = sample_cells(expression.matrix.unlogged()).sum(axis=0)
+    sample = sample_cells(expression.matrix.unlogged())
+    amounts = sample.sum(axis=0)
     tables["encoder"] = fit.encoder._asdict() | {
         "total": fitted_scale(expression).total,
         "log_base": expression.log_base,
         "names": inputs.gene_names,
         "second_names": np.array(second_names(var, var.index), object),
         "shares": amounts / (amounts.sum() or 1.0),
+        "detection": sample.count_nonzero(axis=0) / max(sample.shape[0], 1),
     }
     # The genes that were reconstructed become the mask, so that a repeat takes the same.
     allowed = np.isin(np.arange(len(var)), [*fit.variable, *inputs.reported[0].mandatory])

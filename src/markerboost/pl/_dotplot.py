@@ -106,11 +106,15 @@ def dotplot(
 
     sizes = genes.groupby("group", sort=False).size()
     runs = result_colours(adata, key, sizes.index.tolist())
+    names = genes[gene_column(adata, key, gene_symbols)]
+    if result.params["method"] == "autoencoder":
+        # Or the two ends of a dimension would read as one program.
+        names = names.where(genes["coefficient"] >= 0, names + " (−)")
     dots = Dots(
         means=means[order],
         fractions=None if fractions is None else fractions[order],
         rows=[Heading(rows[place], colours[owners[place]]) for place in order],
-        genes=genes[gene_column(adata, key, gene_symbols)].tolist(),
+        genes=names.tolist(),
         runs=[Heading(*run) for run in runs.items()],
         run_lengths=sizes.tolist(),
     )

@@ -52,8 +52,8 @@ def autoencoder(
 ) -> AnnData | None:
     """Find a few latent dimensions that each rest on a short list of genes, without labels.
 
-    A boosted encoder and a linear decoder are trained to reconstruct the standardised genes: all
-    that are allowed if those are at most 5,000, or else the 2,000 most variable. The encoder goes
+    A boosted encoder and a linear decoder are trained to reconstruct the standardised genes: those
+    of a mask of at most 5,000, or else the 2,000 most variable that are allowed. The encoder goes
     to `varm`, and the cells' scores to `obsm`, centred and without what `covariates` explain.
 
     The dimensions, `dim_0`, `dim_1` and so on, take the place of groups in `get` and `pl`. They are
@@ -94,7 +94,7 @@ def autoencoder(
     with naming_collinear(inputs):
         fit = fit_autoencoder(inputs.dataset, inputs.fitted, boosting)
     if not len(fit.encoder.genes):
-        _checks.logger.warning("No dimension is stronger than noise: all scores are 0.")
+        _checks.logger.warning("No dimension is stronger than noise or depth: all scores are 0.")
     adata = copied(adata) if copy else adata
     latent.write_latent(adata, key_added, inputs, asdict(boosting), fit)
     return adata if copy else None
@@ -146,6 +146,7 @@ def encode(
         gene_symbols=gene_symbols,
         gene_map=gene_map,
     )
+    places = stored.without_filled(expression.matrix, places)
     encoder = _for_query(stored, places, expression.var.index)
     if normalize == "auto":
         check_totals(expression.matrix, stored.scale, stored.shares, places)

@@ -65,7 +65,7 @@ class Moments(NamedTuple):
 
     def take_genes(self, genes: Ints) -> Self:
         arrays = (a.take(genes, axis=-1) if a.shape[-1] else a for a in self[1:])
-        return self._make([self.sizes, *arrays])
+        return type(self)(self.sizes, *arrays)
 
     def add(self, other: Moments, rows: Ints | None = None) -> None:
         """Take in other cells, in place. `rows` says where their labels go, if they have fewer."""

@@ -137,5 +137,7 @@ class BlockSums:
         """A gene that has zeros varies wherever it is seen."""
         if self._dropped is None:
             return 0
-        seen = self._dropped[np.ix_(np.flatnonzero(blocks), self._alike[k][0].labels)]
+        seen = self._dropped[
+            np.flatnonzero(blocks)[:, None], np.flatnonzero(self._alike[k][0].labels)
+        ]
         return int(np.bitwise_count(np.bitwise_or.reduce(seen, axis=(0, 1))).sum())

@@ -42,8 +42,8 @@ def _group_z_scores(sides: Sides, response: Response, common: Ints, genes: Ints)
     # Made-up values may have no noise at all.
     dispersions = np.maximum(dispersions, 1e-12 * (means[0] + means[1]))
     weights = np.array(response.sizes)[:, None] / dispersions
-    pooled = np.vecdot(weights, means, axis=0) / (weights[0] + weights[1])
-    deviances = 2 * np.vecdot(weights, kl_div(means, pooled), axis=0)
+    pooled = (weights * means).sum(axis=0) / (weights[0] + weights[1])
+    deviances = 2 * (weights * kl_div(means, pooled)).sum(axis=0)
     return np.copysign(np.sqrt(np.abs(deviances)), means[0] - means[1])
 
 

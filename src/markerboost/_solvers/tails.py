@@ -75,8 +75,8 @@ def permutation_exponent(
     logistic regression of the side on the gene explains. Newton's method approaches it from below.
     """
     n_cells = n_few + n_many
-    values = values - np.vecdot(cells, values, axis=0) / n_cells
-    values *= (cells > 0) / np.sqrt(np.vecdot(cells, values**2, axis=0) / n_cells)
+    values = values - np.vecdot(cells.T, values.T) / n_cells
+    values *= (cells > 0) / np.sqrt(np.vecdot(cells.T, values.T**2) / n_cells)
     sums = z_scores * math.sqrt(n_few * n_many / n_cells)
     likelihoods = np.empty(len(sums))
     _fit_logistic(values.T.copy(), cells.T.copy(), sums, float(n_few), float(n_many), likelihoods)

@@ -100,17 +100,21 @@ def take_steps(
     norms = target.norms[among]
     weights = rates / norms
     weights[mandatory.places] = 0.0
+    n_fixed = len(mandatory.places)
     state = _State(
-        target.products[among],
-        rates,
-        weights,
-        np.zeros(len(among), bool),
-        *np.zeros((2, len(mandatory.places))),
+        products=target.products[among],
+        rates=rates,
+        weights=weights,
+        chosen=np.zeros(len(among), bool),
+        coefficients=np.zeros(n_fixed),
+        gradient=np.zeros(n_fixed),
     )
     record = _Record(
-        *np.zeros((2, rules.most_steps), np.int64),
-        *np.zeros((2, rules.most_steps)),
-        np.zeros((rules.most_steps, len(mandatory.places))),
+        picks=np.empty(rules.most_steps, np.int64),
+        runners_up=np.empty(rules.most_steps, np.int64),
+        deltas=np.zeros(rules.most_steps),
+        scores=np.zeros(rules.most_steps),
+        refitted=np.zeros((rules.most_steps, n_fixed)),
     )
     n_steps = _steps(state, norms, gram, mandatory, rules, record)
     picks, runners_up, deltas, scores, refitted = (array[:n_steps] for array in record)

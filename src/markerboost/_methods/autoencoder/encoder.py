@@ -24,8 +24,8 @@ class Encoder(NamedTuple):
         covariance = self.covariance[present][:, present]
         products = self.covariance @ self.weights
         weights = np.linalg.lstsq(covariance, products[present], rcond=1e-9)[0]
-        kept = np.vecdot(weights, products[present], axis=0)
-        whole = np.vecdot(self.weights, products, axis=0)
+        kept = (weights * products[present]).sum(axis=0)
+        whole = (self.weights * products).sum(axis=0)
         retained = np.divide(kept, whole, out=np.ones_like(whole), where=whole > 0)
         return Encoder(self.genes[present], weights, self.means[present], covariance), retained
 

@@ -1,5 +1,6 @@
 import base64
 import re
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -220,3 +221,14 @@ def test_a_mistake_leaves_the_earlier_report(adata):
     with pytest.raises(ValueError, match=r"must end in \.html"):
         mb.report(adata, "data.h5ad")
     assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no such rights, and links need a privilege")
+def test_a_report_that_is_replaced_stays_private_and_linked(adata):
+    mb.tl.allboost(adata, "cell_type")
+    Path("private.html").touch(0o600)
+    Path("report.html").symlink_to("private.html")
+    mb.report(adata, "report.html", figures=False)
+    assert Path("report.html").is_symlink()
+    assert Page("private.html").rows
+    assert Path("private.html").stat().st_mode & 0o777 == 0o600

@@ -1,7 +1,6 @@
 """One HTML page of stored results, for a reader who does not use Python."""
 
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from anndata import AnnData
 from .. import _checks
 from .._inputs.expression import check_anndata
 from .._results.catalogue import stored_methods
+from .._results.model import replacing
 from .page import render_page
 from .parts import METHODS, make_part
 from .source import Source
@@ -60,9 +60,5 @@ def report(
         if key not in methods:
             raise _checks.unknown(key, methods, "markerboost result")
         parts[f"result{number}"] = make_part(Source(adata, key, gene_symbols, figures))
-    draft = path.with_name(f".{uuid.uuid4().hex}.html")
-    try:
+    with replacing(path) as draft:
         draft.write_text(render_page(parts, title), encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .. import _checks, get
 from .._results.annotation import read_labels
-from .._results.catalogue import stored_methods, stored_settings
+from .._results.catalogue import stored_methods
 from .._results.trees import read_tree
 from .page import Part, render_part
 from .source import Source
@@ -43,10 +43,7 @@ class Group(NamedTuple):
 
 def make_part(source: Source) -> Part:
     method = stored_methods(source.adata)[source.key]
-    values: Values = {
-        "key": source.key,
-        "settings": {**source.settings, **stored_settings(source.adata, source.key)},
-    }
+    values: Values = {"key": source.key, "settings": source.settings()}
     try:
         # The first table of a result shows whether it has gone stale.
         if method == "annotate":
@@ -78,7 +75,7 @@ def _signatures(source: Source) -> Values:
         levels = result.params.get("conserved_across")
         values["figure"] = source.plot("dotplot", standard_scale="var", split_by=levels)
     evaluated = "confusion" in result.stored
-    values["confusion"] = source.plot("confusion", has_genes=False) if evaluated else None
+    values["confusion"] = source.plot("confusion") if evaluated else None
     return values
 
 
@@ -200,7 +197,7 @@ def _labels(source: Source) -> Values:
         "counts": counts.reset_index(),
         "populations": populations,
         "embedding": source.embedding(source.key),
-        "figure": source.plot("labels", has_genes=False),
+        "figure": source.plot("labels"),
     }
 
 
@@ -212,15 +209,14 @@ def _programs(source: Source) -> Values:
             _joined(genes[sign * genes["coefficient"] > 0], "group")
         )
     found = summary[summary["n_genes"] > 0]
+    groups = found["group"].tolist()
     return {
         "n_dims": len(summary),
         "programs": found.filter(
             ["group", "variance_share", "dimension_frequency", "rising", "falling"]
         ),
         "last": found.iloc[-1] if len(found) else None,
-        "figure": source.plot("coefficients", groups=found["group"].tolist(), n_genes=10)
-        if len(found)
-        else None,
+        "figure": source.plot("coefficients", groups=groups, n_genes=10) if groups else None,
     }
 
 
@@ -233,7 +229,6 @@ METHODS: dict[str, tuple[str, Callable[[Source], Values]]] = {
     "tree": ("tree.html", _tree),
     "allboost": ("signatures.html", _signatures),
     "gblinear": ("signatures.html", _signatures),
-    "programs": ("signatures.html", _signatures),
     "responses": ("responses.html", _responses),
     "panel": ("panel.html", _panel),
     "annotate": ("labels.html", _labels),

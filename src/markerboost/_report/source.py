@@ -1,6 +1,7 @@
 """A stored result as the report reads it: its tables, and its figures as images."""
 
 import base64
+import inspect
 import io
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.embedding import embedding_key
+from .._results.catalogue import stored_settings
 from ..get._names import shown_column
 
 # Twice the pixels of an ordinary screen, but few enough for a browser to decode.
@@ -32,7 +34,10 @@ class Source:
     gene_symbols: str | None = None
     figures: bool = True
     # What a command adds to the stored settings.
-    settings: Mapping[str, str] = field(default_factory=dict)
+    given: Mapping[str, str] = field(default_factory=dict)
+
+    def settings(self) -> dict[str, str]:
+        return {**self.given, **stored_settings(self.adata, self.key)}
 
     def result(self) -> _results.Result:
         return _results.read(self.adata, self.key, responses=True)
@@ -49,16 +54,18 @@ class Source:
     def symbol_column(self) -> str | None:
         return shown_column(self.adata, self.result(), self.gene_symbols)
 
-    def plot(self, name: str, *, has_genes: bool = True, **keywords: Any) -> Image | None:
-        """A function of `pl`."""
-        if not self.figures:
-            return None
+    def draw(self, name: str, **keywords: Any) -> None:
+        """Call a function of `pl`."""
         # Imported here, so that a report without figures does not load matplotlib.
         from .. import pl
 
-        if has_genes:
+        plot = getattr(pl, name)
+        if "gene_symbols" in inspect.signature(plot).parameters:
             keywords["gene_symbols"] = self.gene_symbols
-        return _image(lambda: getattr(pl, name)(self.adata, key=self.key, show=False, **keywords))
+        plot(self.adata, key=self.key, show=False, **keywords)
+
+    def plot(self, name: str, **keywords: Any) -> Image | None:
+        return _image(lambda: self.draw(name, **keywords)) if self.figures else None
 
     def embedding(self, groupby: str | None) -> Image | None:
         basis = embedding_key(self.adata.obsm)

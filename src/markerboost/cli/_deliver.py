@@ -1,8 +1,7 @@
 """What every command ends with: its tables, workbook, figures, model and part of the report."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from .. import __version__, _results, get
 from .._report.columns import explained
 from .._report.parts import make_part
 from .._report.source import Source
-from .._results.catalogue import stored_settings
 from . import _write
 from ._folder import Folder
 from ._messages import note
@@ -28,7 +26,7 @@ class Results:
     key: str  # under which they are stored
     text: str  # for standard output
     workbook: str
-    tables: Mapping[str, pd.DataFrame]
+    tables: Mapping[str, pd.DataFrame | None]  # `None` for one that was not asked for
     large_tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # not for the workbook
     plots: Mapping[str, str] = field(default_factory=dict)  # a function of `pl` for each file
     model: str | None = None
@@ -39,20 +37,20 @@ def deliver(adata: AnnData, results: Results, folder: Folder) -> None:
     """A figure, model or report that fails is an error, but the other files are written first."""
     options = folder.options
     failures: Failures = {}
+    tables = {name: table for name, table in results.tables.items() if table is not None}
+    subset = "".join(f", {column} = {value}" for column, value in options.subset)
+    given = {"data": options.data.name + subset, "command": command_line()}
+    source = Source(adata, results.key, options.gene_symbols, not options.no_figures, given)
     with folder.drafts() as drafts:
-        for name, table in {**results.tables, **results.large_tables}.items():
+        for name, table in {**tables, **results.large_tables}.items():
             _write.csv(table, drafts / f"{name}.csv")
         if not options.csv_only:
-            subset = "".join(f", {column} = {value}" for column, value in options.subset)
-            given = {"data": options.data.name + subset, "command": command_line()}
-            sheets = _with_explanations(adata, results, options, given)
-            _write.workbook(sheets, drafts / results.workbook)
+            _write.workbook(tables | _explanations(source, tables), drafts / results.workbook)
             if not options.no_figures:
-                failures |= _save_figures(adata, results, drafts, options)
+                failures |= _save_figures(source, results.plots, drafts, options.formats)
             if results.model:
                 failures |= _save_model(adata, results, drafts / results.model, options)
-            figures = not (options.no_figures or failures)
-            source = Source(adata, results.key, options.gene_symbols, figures, given)
+            source = replace(source, figures=source.figures and not failures)
             failures |= _attempt("report", lambda: folder.add_to_report(make_part(source)))
     click.echo(results.text)
     if failures:
@@ -61,33 +59,26 @@ def deliver(adata: AnnData, results: Results, folder: Folder) -> None:
         raise ValueError(f"Only the other files were written. {causes}") from first
 
 
-def _with_explanations(
-    adata: AnnData, results: Results, options: Options, given: Mapping[str, str]
-) -> dict[str, pd.DataFrame]:
-    settings = {"markerboost": __version__, **given, **stored_settings(adata, results.key)}
-    has_genes = any("names" in table for table in results.tables.values())
-    source = Source(adata, results.key, options.gene_symbols)
-    symbols = source.symbol_column() if has_genes else None
+def _explanations(source: Source, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    settings = {"markerboost": __version__, **source.settings()}
+    has_genes = any("names" in table for table in tables.values())
     return {
-        **results.tables,
         "settings": pd.DataFrame(settings.items(), columns=["setting", "value"]),
-        "columns": explained(results.tables, symbols),
+        "columns": explained(tables, source.symbol_column() if has_genes else None),
     }
 
 
-def _save_figures(adata: AnnData, results: Results, folder: Path, options: Options) -> Failures:
+def _save_figures(
+    source: Source, plots: Mapping[str, str], folder: Path, formats: Sequence[str]
+) -> Failures:
     # Imported here, so that a command without figures does not load matplotlib.
-    from .. import pl
     from ..pl._layout import TooLargeError
     from . import _figures
 
     failures: Failures = {}
-    for name, function in results.plots.items():
-        plot = getattr(pl, function)
-        has_genes = "gene_symbols" in inspect.signature(plot).parameters
-        symbols = {"gene_symbols": options.gene_symbols} if has_genes else {}
-        draw = partial(plot, adata, key=results.key, show=False, **symbols)
-        paths = [folder / f"{name}.{suffix}" for suffix in options.formats]
+    for name, function in plots.items():
+        draw = partial(source.draw, function)
+        paths = [folder / f"{name}.{suffix}" for suffix in formats]
         failures |= _attempt(f"{name} figure", partial(_figures.save, draw, paths), TooLargeError)
     return failures
 

@@ -10,6 +10,7 @@ from anndata import AnnData
 from .. import _checks
 from .._inputs.expression import gene_table
 from .._inputs.genes import find_genes, gene_names, symbol_column, take_mask
+from .._solvers.dataset import NO_GENES
 from .._types import Ints
 from ._messages import note
 from ._options import FitOptions
@@ -20,7 +21,8 @@ class GeneLists:
 
     def __init__(self, adata: AnnData, options: FitOptions, use_raw: bool) -> None:
         self._var = gene_table(adata, options.layer, use_raw)
-        self._symbols = gene_names(self._var, options.gene_symbols or symbol_column(self._var))
+        self._column = options.gene_symbols or symbol_column(self._var)
+        self._symbols = gene_names(self._var, self._column)
         self._skip_unknown = options.skip_unknown_genes
         include = self._positions(options.include)
         exclude = self._positions(options.exclude)
@@ -44,9 +46,20 @@ class GeneLists:
         return [gene for gene in genes if gene not in self._var.index and gene not in self._symbols]
 
     def _positions(self, path: Path | None) -> Ints:
+        """Of a file's genes, each given by its name or else by its symbol."""
         if path is None:
-            return np.empty(0, int)
-        return _listed_genes(path, self._var.index, self._symbols, skip_unknown=self._skip_unknown)
+            return NO_GENES
+        wanted, unknown = gene_list(path), self.unknown(path)
+        known = pd.Index(wanted).difference(unknown, sort=False)
+        if unknown and not (self._skip_unknown and len(known)):
+            error = _checks.unknown(unknown[0], self._symbols.unique(), "gene")
+            advice = "--skip-unknown-genes skips them" if len(known) else "a list has one a line"
+            raise ValueError(
+                f"{path}: {error} Unknown genes: {len(unknown):,} of {len(wanted):,}; {advice}."
+            )
+        if unknown:
+            note(f"{path}: skipping genes that the data lack: {_checks.listing(unknown)}.")
+        return find_genes(known, self._var, self._column)
 
 
 def gene_list(path: Path) -> list[str]:
@@ -69,21 +82,3 @@ def gene_list(path: Path) -> list[str]:
     if not names:
         raise ValueError(f"{path} names no genes.")
     return list(dict.fromkeys(names))
-
-
-def _listed_genes(path: Path, names: pd.Index, symbols: pd.Index, *, skip_unknown: bool) -> Ints:
-    """The positions of a file's genes, each given by its name or else by its symbol."""
-    wanted = pd.Index(gene_list(path))
-    known = wanted.isin(names) | wanted.isin(symbols)
-    if not known.all():
-        if not (skip_unknown and known.any()):
-            error = _checks.unknown(wanted[~known][0], symbols.unique(), "gene")
-            advice = "--skip-unknown-genes skips them" if known.any() else "a list has one a line"
-            raise ValueError(
-                f"{path}: {error} Unknown genes: {(~known).sum():,} of {len(known):,}; {advice}."
-            )
-        note(f"{path}: skipping genes that the data lack: {_checks.listing(wanted[~known])}.")
-    by_name = pd.DataFrame(index=names)
-    by_symbol = pd.DataFrame(index=symbols)
-    places = [find_genes(gene, by_name if gene in names else by_symbol) for gene in wanted[known]]
-    return pd.unique(np.concatenate(places))

@@ -50,10 +50,14 @@ class Options:
         names = [name for value in values if value for name in _several(value)]
         return [*names, *dict(self.subset)]
 
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of these that the user gave, so that the library's defaults hold for the others."""
+        return {name: vars(self)[name] for name in names if not _is_unset(vars(self)[name])}
+
     def refuse_idle(self, needs: Mapping[str, tuple[str, bool]]) -> None:
         """Refuse an option that would have no effect. Each has what it needs, and if that holds."""
         for name, (need, met) in needs.items():
-            if not (is_unset(getattr(self, name)) or met):
+            if self.given(name) and not met:
                 raise click.UsageError(f"--{name.replace('_', '-')} needs {need}.")
 
     def inputs(self) -> list[Path]:
@@ -62,7 +66,7 @@ class Options:
         return [path for value in values for path in _several(value) if isinstance(path, Path)]
 
 
-def is_unset(value: Any) -> bool:
+def _is_unset(value: Any) -> bool:
     return value is None or (isinstance(value, tuple) and not value)
 
 
@@ -158,7 +162,6 @@ class FindOptions(FitOptions):
     stability: bool
     evaluate: bool
     tiebreakers: bool
-    sample_key: str | None
     n_subsamples: int | None
     n_folds: int | None
 

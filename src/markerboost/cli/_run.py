@@ -25,11 +25,9 @@ from ._options import (
     AutoencoderOptions,
     FindOptions,
     FitOptions,
-    Options,
     PanelOptions,
     ResponseOptions,
     TreeOptions,
-    is_unset,
 )
 from ._read import opened
 
@@ -40,7 +38,7 @@ def tree(options: TreeOptions) -> None:
     with opened(options, options.covariates) as adata:
         key = _free_key(adata, "markerboost_tree")
         keywords, _ = _fit_keywords(adata, options)
-        tl.tree(adata, options.hierarchy, key_added=key, **keywords, **_given(keep=options.keep))
+        tl.tree(adata, options.hierarchy, key_added=key, **keywords, **options.given("keep"))
         splits = get.splits_df(adata, key=key, gene_symbols=symbols)
         for column in ("left_clusters", "right_clusters"):
             splits[column] = splits[column].map("; ".join)
@@ -59,7 +57,7 @@ def tree(options: TreeOptions) -> None:
                 "splits": splits,
                 "split_markers": get.markers_df(adata, key=key, gene_symbols=symbols),
                 "merged": merged.rename_axis("cell").reset_index(),
-                **_given(merged_names=names),
+                "merged_names": names,
             },
             workbook="tree.xlsx",
             plots={"tree": "tree"},
@@ -71,21 +69,13 @@ def tree(options: TreeOptions) -> None:
 def find(options: FindOptions) -> None:
     folder = Folder("find", options)
     symbols = options.gene_symbols
-    solver = _given(
-        stepno=options.stepno,
-        nu=options.nu,
-        csf=options.csf,
-        alpha=options.alpha,
-        direction=options.direction,
-        min_fraction=options.min_fraction,
-        min_fold_change=options.min_fold_change,
-        noise_level=options.noise_level,
-    )
+    solver = options.given("stepno", "nu", "csf", "alpha")
+    solver |= options.given("direction", "min_fraction", "min_fold_change", "noise_level")
     solver = {name: None if value == "none" else value for name, value in solver.items()}
-    resampling = _given(rng=options.rng, n_jobs=options.n_jobs)
+    resampling = options.given("rng", "n_jobs")
     with opened(options, options.covariates) as adata:
         keywords, lists = _fit_keywords(adata, options)
-        keywords |= _given(conserved_across=options.conserved_across)
+        keywords |= options.given("conserved_across")
         getattr(tl, options.method)(adata, mandatory_genes=lists.include, **keywords, **solver)
         names = _names(adata, "markerboost", options)
         genes = None
@@ -96,16 +86,17 @@ def find(options: FindOptions) -> None:
 
         checks: dict[str, pd.DataFrame] = {}
         if options.stability:
-            tl.stability(adata, **resampling, **_given(n_subsamples=options.n_subsamples))
+            tl.stability(adata, **resampling, **options.given("n_subsamples"))
             checks["stability"] = get.stability_df(adata, gene_symbols=symbols)
         if options.evaluate:
-            folds = _given(n_folds=options.n_folds)
+            folds = options.given("n_folds")
             tl.evaluate(adata, tiebreakers=options.tiebreakers, **resampling, **folds)
             checks["confusion"] = get.confusion_df(adata).reset_index(allow_duplicates=True)
         tables = {
             "markers": get.markers_df(adata, gene_symbols=symbols),
             "summary": get.summary_df(adata),
-            **_given(names=names, genes=genes),
+            "names": names,
+            "genes": genes,
             "alternatives": get.alternatives_df(adata, gene_symbols=symbols),
             "paths": get.path_df(adata, gene_symbols=symbols),
             **checks,
@@ -127,12 +118,7 @@ def responses(options: ResponseOptions) -> None:
     key = "markerboost_responses"
     with opened(options, options.covariates) as adata:
         keywords, _ = _fit_keywords(adata, options)
-        keywords |= _given(
-            reference=options.reference,
-            min_fraction=options.min_fraction,
-            min_fold_change=options.min_fold_change,
-            noise_level=options.noise_level,
-        )
+        keywords |= options.given("reference", "min_fraction", "min_fold_change", "noise_level")
         tl.responses(adata, within=options.within, **keywords)
         summary = get.summary_df(adata, key=key)
         has_one_condition = summary["group"].nunique() == 1
@@ -160,11 +146,7 @@ def panel(options: PanelOptions) -> None:
     symbols = options.gene_symbols
     with opened(options, options.covariates) as adata:
         keywords, lists = _fit_keywords(adata, options)
-        keywords |= _given(
-            max_share=options.max_share,
-            min_per_group=options.min_per_group,
-            min_fraction=options.min_fraction,
-        )
+        keywords |= options.given("max_share", "min_per_group", "min_fraction")
         # An included gene that the data lack is on the assay all the same, and takes a place.
         include = [*lists.include, *lists.unknown(options.include)]
         prefer = lists.names(options.prefer)
@@ -198,12 +180,9 @@ def annotate(options: AnnotateOptions) -> None:
         tl.annotate(
             query,
             model,
-            gene_symbols=options.gene_symbols,
-            majority_by=options.majority_by,
-            adapt=options.adapt,
             key_added=key,
-            **_given(gene_map=options.gene_map, strictness=options.strictness),
-            **_matrix_keywords(options),
+            **options.given("gene_symbols", "gene_map", "majority_by", "adapt", "strictness"),
+            **options.given("layer", "use_raw", "normalize", "n_jobs"),
         )
         labels = read_labels(query, key)
         sizes = [*labels["label"].value_counts(sort=False), labels["label"].isna().sum()]
@@ -230,11 +209,11 @@ def autoencoder(options: AutoencoderOptions) -> None:
     symbols = options.gene_symbols
     with opened(options, options.covariates) as adata:
         keywords, lists = _data_keywords(adata, options)
-        keywords |= _given(n_dims=options.n_dims, stepno=options.stepno)
+        keywords |= options.given("n_dims", "stepno")
         tl.autoencoder(adata, mandatory_genes=lists.include, **keywords)
         checks = {}
         if options.stability:
-            given = _given(sample_key=options.sample_key, n_subsamples=options.n_subsamples)
+            given = options.given("sample_key", "n_subsamples")
             tl.stability(adata, key=key, rng=options.rng, n_jobs=options.n_jobs, **given)
             checks["program_stability"] = get.stability_df(adata, key=key, gene_symbols=symbols)
         summary = get.summary_df(adata, key=key)
@@ -287,46 +266,27 @@ def _free_key(adata: AnnData, key: str) -> str:
     return key
 
 
-def _given(**keywords: Any) -> dict[str, Any]:
-    """Those that the user gave, so that the library's defaults hold for the others."""
-    return {name: value for name, value in keywords.items() if not is_unset(value)}
-
-
-def _matrix_keywords(options: Options) -> dict[str, Any]:
-    return _given(
-        layer=options.layer,
-        use_raw=options.use_raw,
-        normalize=options.normalize,
-        n_jobs=options.n_jobs,
-    )
-
-
 def _data_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], GeneLists]:
     """The keywords that the tools share, and the lists for those that they do not."""
     use_raw = takes_raw(adata, options.layer, options.use_raw, options.normalize)
     lists = GeneLists(adata, options, use_raw)
-    keywords = _given(use_raw=use_raw, mask_var=lists.mask, covariates=options.covariates)
-    return _matrix_keywords(options) | keywords, lists
+    keywords = options.given("layer", "normalize", "n_jobs", "covariates")
+    return keywords | {"use_raw": use_raw, "mask_var": lists.mask}, lists
 
 
 def _fit_keywords(adata: AnnData, options: FitOptions) -> tuple[dict[str, Any], GeneLists]:
     """The same for the tools that compare groups."""
     keywords, lists = _data_keywords(adata, options)
-    keywords |= _given(
-        groupby=options.groupby,
-        groups=options.groups,
-        reference=None if options.reference == ("rest",) else options.reference,
-        sample_key=options.sample_key,
-        n_genes=options.n_genes,
-        rng=options.rng,
-    )
+    keywords |= options.given("groupby", "groups", "reference", "sample_key", "n_genes", "rng")
+    if options.reference == ("rest",):
+        del keywords["reference"]
     return keywords, lists
 
 
 def _names(adata: AnnData, key: str, options: FitOptions) -> pd.DataFrame | None:
     if options.known_markers is None:
         return None
-    given = _given(tissue=options.tissue, gene_symbols=options.gene_symbols, n_jobs=options.n_jobs)
+    given = options.given("tissue", "gene_symbols", "n_jobs")
     tl.name_groups(adata, options.known_markers, key=key, **given)
     return get.names_df(adata, key=key)
 

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import _checks
+from .._inputs.cells import obs_column
 from .._inputs.expression import check_anndata
 from .._methods.annotation.decisions import Labels, surest_branches
 from .._methods.annotation.labelling import Status
@@ -116,7 +117,9 @@ def read_labels(adata: AnnData, key: str) -> pd.DataFrame:
         error = _checks.unknown(key, known, "result of tl.annotate")
         raise error if known else type(error)(f"{error} Run mb.tl.annotate first.")
     columns = {suffix[1:] or "label": key + suffix for suffix in _SUFFIXES}
-    return pd.DataFrame({new: adata.obs[old] for new, old in columns.items() if old in adata.obs})
+    return pd.DataFrame(
+        {new: obs_column(adata, old) for new, old in columns.items() if old in adata.obs}
+    )
 
 
 def read_populations(adata: AnnData, key: str) -> tuple[pd.DataFrame, pd.DataFrame]:

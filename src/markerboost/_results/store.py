@@ -35,6 +35,15 @@ _WRITERS = {
     "responses": "tl.responses",
     "group_names": "tl.name_groups",
 }
+# The function of `tl` that writes each key unless told otherwise.
+_DEFAULT_KEYS = {
+    "markerboost": "allboost",
+    "markerboost_programs": "programs",
+    "markerboost_tree": "tree",
+    "markerboost_responses": "responses",
+    "markerboost_panel": "panel",
+    "markerboost_latent": "autoencoder",
+}
 
 
 class Result(NamedTuple):
@@ -191,10 +200,7 @@ def read(adata: AnnData, key: str, *, responses: bool = False) -> Result:
     """A result of `tl.responses` has no signatures, so only callers that expect one get it."""
     check_anndata(adata)
     if not _is_result(adata.uns.get(key)):
-        known = [name for name, entry in adata.uns.items() if _is_result(entry)]
-        error = _checks.unknown(key, known, "markerboost result")
-        tool = "responses" if key == "markerboost_responses" else "allboost"
-        raise error if known else type(error)(f"{error} Run mb.tl.{tool} first.")
+        raise _absent(adata, key)
     entry = _loaded(adata.uns[key])
     if entry.get("format_version", 0) > FORMAT_VERSION:
         raise ValueError(
@@ -215,11 +221,24 @@ def read(adata: AnnData, key: str, *, responses: bool = False) -> Result:
         renames = renames_in(adata, key, groupby, entry["labelling"], sizes)
     if renames and "nodes" in entry:
         renames |= branch_renames(entry["nodes"], renames)
-    # A group that had no cells gives way to one that has since taken its name.
-    taken = set(renames.values()) - set(renames)
-    renames |= {group: f"{group} (unused)" for group in entry["groups"] if group in taken}
     groups = [renames.get(group, str(group)) for group in entry["groups"]]
     return Result(key, entry["params"], groups, entry, renames)
+
+
+def _absent(adata: AnnData, key: str) -> ValueError:
+    if isinstance(entry := adata.uns.get(key), Mapping) and "annotation_version" in entry:
+        return ValueError(
+            f"{key!r} is a result of tl.annotate, not of a fit. Read it in adata.obs, or with "
+            "get.populations_df or pl.labels."
+        )
+    known = [name for name, entry in adata.uns.items() if _is_result(entry)]
+    if known and key not in _DEFAULT_KEYS:
+        return _checks.unknown(key, known, "markerboost result")
+    others = f", or pass as key one of {_checks.listing(known)}" if known else ""
+    return _checks.UnknownNameError(
+        f"There is no markerboost result {key!r}. "
+        f"Run mb.tl.{_DEFAULT_KEYS.get(key, 'allboost')} first{others}."
+    )
 
 
 def renames_in(
@@ -229,7 +248,8 @@ def renames_in(
     renames = labelling.renames(adata, column, record, sizes)
     if renames is None:
         raise _stale(key, f"its cells, or their labels in adata.obs[{column!r}], have changed")
-    return renames
+    # A group that has no cells, or none any more, gives way to one that has taken its name.
+    return {name: f"{name} (unused)" for name in renames.values()} | renames
 
 
 def _loaded(value: Any) -> Any:

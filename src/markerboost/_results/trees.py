@@ -21,7 +21,9 @@ def check_tree_key(adata: AnnData, key: str, columns: Sequence[str]) -> None:
     check_key(adata, key)
     if key in columns:
         raise ValueError(f"The merged labels would replace {key!r}. Choose another key_added.")
-    if key in adata.obs.columns and not _is_tree(adata.uns.get(key)):
+    # `anndata.concat` keeps our column, and drops all or part of the entry of `uns`.
+    is_ours = key == "markerboost_tree" or _is_tree(adata.uns.get(key))
+    if key in adata.obs.columns and not is_ours:
         raise not_ours("obs", key, "tl.tree")
 
 

@@ -8,7 +8,7 @@ from anndata import AnnData
 from .. import _checks, _results
 from .._inputs.accessors import column_name
 from .._results.responses import responses_table
-from ._names import named
+from ._names import named, shown_column
 
 
 def markers_df(
@@ -82,12 +82,26 @@ def marker_dict(
     `n_genes` keeps the first few of each group, and `gene_symbols` names the genes by a column of
     `var`. An empty signature is an empty list.
     """
-    most = None if n_genes is None else _checks.whole_number("n_genes", n_genes, least=1)
     result = _results.read(adata, key)
     gene_symbols = column_name(gene_symbols, "var")
     table = named(adata, result, result.table("markers"), gene_symbols)
+    return _by_group(result, table, gene_symbols, n_genes)
+
+
+def shown_genes(
+    adata: AnnData, result: _results.Result, n_genes: int | None, gene_symbols: str | None
+) -> dict[str, list[str]]:
+    """`marker_dict` for people to read: symbols stand for IDs unasked."""
+    table = named(adata, result, result.table("markers"), gene_symbols)
+    return _by_group(result, table, shown_column(adata, result, gene_symbols), n_genes)
+
+
+def _by_group(
+    result: _results.Result, table: pd.DataFrame, column: str | None, n_genes: int | None
+) -> dict[str, list[str]]:
+    most = None if n_genes is None else _checks.whole_number("n_genes", n_genes, least=1)
     genes: dict[str, list[str]] = {group: [] for group in result.groups}
-    for group, name in zip(table["group"], table[gene_symbols or "names"], strict=True):
+    for group, name in zip(table["group"], table[column or "names"], strict=True):
         genes[group].append(name)
     return {group: names[:most] for group, names in genes.items()}
 

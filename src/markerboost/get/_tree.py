@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from .. import _results
 from .._results.trees import read_tree
-from ._tables import marker_dict
+from ._tables import shown_genes
 
 
 def splits_df(
@@ -37,12 +37,12 @@ def splits_df(
         how many standard errors that is below 1. A distinct split has below 0.8 and above 2.33.
         If a side holds several groups, all three figures are those of the nearest two.
     `left_genes`, `right_genes`
-        The first genes of each side's signature, joined by ", ".
+        The first genes of each side's signature, joined by ", ". Symbols stand for IDs.
     `n_left`, `n_right`, `left_clusters`, `right_clusters`
         The cells of each side, and a list of its clusters.
     """
     result, tree = read_tree(adata, key)
-    genes = marker_dict(adata, key=key, n_genes=n_genes, gene_symbols=gene_symbols)
+    genes = shown_genes(adata, result, n_genes, gene_symbols)
 
     def side(which: str, nodes: list[int]) -> dict[str, Any]:
         name = tree.name_of(nodes[0])

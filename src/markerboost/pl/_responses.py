@@ -53,13 +53,16 @@ def responses(
     n_genes = _checks.whole_number("n_genes", n_genes, least=0)
     n_shared = _checks.whole_number("n_shared", n_shared, least=0)
     result = _results.read(adata, key, responses=True)
+    table = get.responses_df(adata, group, all_types=True, key=key, gene_symbols=gene_symbols)
+    table["position"] = result.table("responses", group)["position"]
+    summary = get.summary_df(adata, key=key)
     groups = result.select(group)
+    # An unused category leaves nothing to choose.
+    used = set(summary["group"][summary["n_cells"] > 0])
+    groups = [name for name in groups if name in used] or groups
     if len(groups) > 1:
         raise ValueError(f"Choose one of the conditions {_checks.listing(groups)} as group.")
-    table = get.responses_df(adata, groups, all_types=True, key=key, gene_symbols=gene_symbols)
-    summary = get.summary_df(adata, key=key)
     summary = summary[summary["group"] == groups[0]].set_index("within")
-    table["position"] = result.table("responses", groups)["position"]
     columns = _columns(table, n_genes, n_shared)
     if columns.empty:
         reasons = set(summary["reason"]) - {""}

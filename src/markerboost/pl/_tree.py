@@ -10,9 +10,9 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from .. import get
 from .._results.trees import Tree, read_tree
 from .._types import Floats
+from ..get._tables import shown_genes
 from . import _layout as layout
 from ._docs import shared_docs
 from ._groups import group_colours
@@ -67,7 +67,7 @@ def tree(
     {single}
     """
     result, shape = read_tree(adata, key)
-    genes = get.marker_dict(adata, key=key, n_genes=n_genes, gene_symbols=gene_symbols)
+    genes = shown_genes(adata, result, n_genes, gene_symbols)
     labels = [_label(shape, node, genes) for node in shape.below(0)]
     y, height = _heights(shape, labels)
     x = _depths(shape, labels)

@@ -11,7 +11,7 @@ from anndata import AnnData
 from .. import _checks, _results
 from .._inputs.accessors import column_name
 from .._inputs.cells import as_labels, obs_column
-from .._inputs.genes import gene_names
+from .._inputs.genes import gene_names, symbol_column
 from .._inputs.matching import find_in_query
 from .._inputs.scale import check_totals, take_query
 from .._matrix.threads import serial_blas
@@ -118,7 +118,8 @@ def annotate(
         **_account_for_genes(model, places, annotation),
     }
     query = copied(query) if copy else query
-    names = gene_names(expression.var, gene_symbols).to_numpy(object)
+    shown = symbol_column(expression.var) if gene_symbols is None else gene_symbols
+    names = gene_names(expression.var, shown).to_numpy(object)
     _results.write_annotation(
         query, key_added, model, annotation, labels, gene_names=names, record=record
     )
@@ -183,7 +184,7 @@ def _announce(query: AnnData, key: str, labels: Labels) -> None:
         _checks.logger.warning(
             "No cell got a label: %s", cause if unknown.any() else f"see obs[{key + '_status'!r}]."
         )
-    elif count := len(query.obs[f"{key}_population"].cat.categories):
+    elif count := len(obs_column(query, f"{key}_population").cat.categories):
         _checks.logger.warning(
             "%s cells are of types that the model lacks. get.populations_df describes %s.",
             f"{unknown.sum():,}",

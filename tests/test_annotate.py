@@ -15,6 +15,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import markerboost as mb
 from markerboost._methods.annotation.classifier import fit_classifier
+from markerboost._methods.annotation.labelling import predict
 
 KEY = "markerboost_label"
 
@@ -185,6 +186,20 @@ class TestShifts:
         assert accuracy(query, model) > accuracy(query, model, adapt=False) + 0.02
         assert mb.tl.annotate(query, model, copy=True).uns[KEY]["shift"] > 0.1
         assert annotated(query, model)["label"].isna().mean() < 0.05
+
+    def test_cells_that_a_shift_leaves_between_two_types_are_not_sure(self):
+        random = np.random.default_rng(0)
+        means = random.uniform(1, 3, (2, 300))
+        labels = np.arange(1000) % 2
+        classifier = fit_classifier(means[labels] + random.normal(size=(1000, 300)), labels)
+        between = 0.8 * means[0] + 0.2 * means[1]
+        # The shift itself favours neither type.
+        shift = random.normal(scale=1.5, size=300)
+        shift -= means.T @ np.linalg.lstsq(means.T, shift)[0]
+        confidence = predict(classifier, between + shift + random.normal(size=(300, 300))).max(
+            axis=1
+        )
+        assert np.mean(confidence > 0.9) < 0.25
 
     def test_one_type_or_one_cell(self, query, model):
         query = thinned(query, np.random.default_rng(1).uniform(0.3, 1, 600))

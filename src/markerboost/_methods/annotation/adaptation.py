@@ -18,6 +18,9 @@ _ROUNDS = 4
 _HALF_TRUST = 30  # a group with this many cells of the query counts half
 # In squared standard deviations per gene. Under this, the query is more of the training data.
 _LEAST_SHIFT = 0.003
+# A protocol or condition scales genes, markers included. So even distant groups draw together, by
+# about this share of the way for each unit of shift.
+_DRIFT = 0.4
 #: The neighbours' share in a cell's probabilities, in a query that is shifted.
 SMOOTHING = 0.5
 
@@ -41,7 +44,9 @@ def measure_shift(discriminant: Discriminant, values: Array) -> float:
     return float(np.sqrt(shift)) if shift > _LEAST_SHIFT else 0.0
 
 
-def adapt(discriminant: Discriminant, values: Array, graph: sparse.csr_array) -> Discriminant:
+def adapt(
+    discriminant: Discriminant, values: Array, graph: sparse.csr_array, shift: float
+) -> Discriminant:
     """`graph` has the cells' neighbours."""
     groups = discriminant.groups
     scaled = values * discriminant.scales(values)[:, None]
@@ -49,7 +54,7 @@ def adapt(discriminant: Discriminant, values: Array, graph: sparse.csr_array) ->
     scores = discriminant.score(values)
     adapted = discriminant
     for _ in range(_ROUNDS):
-        own = probabilities(adapted, values, scores)
+        own = probabilities(adapted, values, scores, shift)
         labels = blend(own, average @ own, SMOOTHING).argmax(axis=1)
         sizes, moves = _moves(groups.means, scaled, labels)
         weights = trust(sizes)[:, None]
@@ -67,10 +72,11 @@ def adapt(discriminant: Discriminant, values: Array, graph: sparse.csr_array) ->
     return adapted
 
 
-def probabilities(adapted: Discriminant, values: Values, trained: Scores) -> Floats:
+def probabilities(adapted: Discriminant, values: Values, trained: Scores, shift: float) -> Floats:
     """A classifier that was adapted to these very cells fits them well, right or wrong.
     So a cell's distance from the training data sets its certainty."""
-    return adapted.probabilities(adapted.score(values)._replace(scatter=trained.scatter))
+    scores = adapted.score(values)._replace(scatter=trained.scatter)
+    return adapted.probabilities(scores, _DRIFT * shift)
 
 
 def blend(own: Floats, others: Floats | float, share: float) -> Floats:

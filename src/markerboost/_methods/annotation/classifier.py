@@ -156,10 +156,17 @@ class Discriminant:
         usual = np.maximum(groups.variances.sum(axis=1), groups.noise.sum() / 2)
         return Scores(margins, best, scales, np.maximum(distances / usual[best], 1.0))
 
-    def probabilities(self, scores: Scores) -> Floats:
-        """A cell that is noisier than the training cells, as at low depth, is less certain."""
-        temperatures = self.groups.temperature * scores.scatter**_SCATTER_POWER
-        return softmax(scores.margins / temperatures[:, None], axis=1)
+    def probabilities(self, scores: Scores, drift: float = 0.0) -> Floats:
+        """A cell that is noisier than the training cells, as at low depth, is less certain.
+
+        `drift` is how far a shift may have carried cells, as a share of the way between any groups.
+        """
+        noisy = self.groups.temperature * scores.scatter[:, None] ** _SCATTER_POWER
+        drifted = self.groups.temperature + drift**2 * self.separations[scores.best]
+        # Low depth shows as both, and must count once.
+        temperatures = np.maximum(noisy, drifted)
+        leads = scores.margins - scores.margins.max(axis=1, keepdims=True)
+        return softmax(leads / temperatures, axis=1)
 
 
 def fit_classifier(values: Array, labels: Ints, n_core: int | None = None) -> Classifier:

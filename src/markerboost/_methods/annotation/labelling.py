@@ -118,7 +118,7 @@ class Labeller:
         scores = self.trained.score(known)
         distances, split = mixtures(self.trained, scores)
         if self.shift:
-            probabilities = adaptation.probabilities(self.adapted, known, scores)
+            probabilities = adaptation.probabilities(self.adapted, known, scores, self.shift)
             # A shift alone can carry a group's cells towards another.
             moved = self.adapted.score(known)._replace(scatter=np.ones(len(distances)))
             distances = np.minimum(distances, mixtures(self.adapted, moved)[0])
@@ -198,8 +198,8 @@ def study(
     shift = adaptation.measure_shift(trained, known[usual]) if len(usual) else 0.0
     adapted = trained
     if shift:
-        adapted = adaptation.adapt(trained, known[usual], graph[usual][:, usual])
-    probabilities = averaging(graph) @ adaptation.probabilities(adapted, known, scores)
+        adapted = adaptation.adapt(trained, known[usual], graph[usual][:, usual], shift)
+    probabilities = averaging(graph) @ adaptation.probabilities(adapted, known, scores, shift)
     landmarks = _Landmarks(
         directions=directions,
         points=scaled @ directions,

@@ -35,7 +35,7 @@ def _workspace(tmp_path, monkeypatch, counts):
     monkeypatch.chdir(tmp_path)
     save(counts)
     # The report's own tests draw its figures.
-    monkeypatch.setattr("markerboost._report.source._image", lambda *_: None)
+    monkeypatch.setattr("markerboost._report.view._image", lambda *_: None)
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> Co
     _checks.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
     survey(matrix, "sourcemat")
     cache = CovarianceCache(matrix)
-    cache._columns = full_cache(Design.of_dataset(Dataset.of(matrix)))
+    cache._columns = full_cache(Design.of(Dataset.of(matrix)))
     return cache
 
 
@@ -156,7 +156,7 @@ def allboost(
         values = values - matrix.take_genes(used).dot(start.T[used])
 
     dataset, contrasts = pose(matrix, values, center, mandatory_features, mandatory_ridge)
-    designs = dict.fromkeys([contrast.name for contrast in contrasts], Design.of_dataset(dataset))
+    designs = dict.fromkeys([contrast.name for contrast in contrasts], Design.of(dataset))
     targets = [
         target._replace(start=row[target.genes[target.mandatory]])
         for target, row in zip(screen(designs, contrasts, Filters()), start, strict=True)

@@ -132,8 +132,8 @@ def take_groups(adata: AnnData, groupby: str) -> Labels:
     return labels
 
 
-def take_samples(adata: AnnData, sample_key: str | None, used: Bools) -> Ints | None:
-    """A code per cell, which only the `used` cells need a label for."""
+def take_unit_column(adata: AnnData, sample_key: str | None, used: Bools) -> Ints | None:
+    """The units to resample: a code per cell, which only the `used` cells need a label for."""
     if sample_key is None:
         return None
     column = obs_column(adata, sample_key)[used]

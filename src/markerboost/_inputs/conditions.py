@@ -30,7 +30,7 @@ class Conditions:
         return Contrasts(self.types.crossed(self.conditions), possible, names, self.params)
 
 
-def take_conditions_within(adata: AnnData, groups: Groups, within: Any) -> Conditions:
+def take_conditions(adata: AnnData, groups: Groups, within: Any) -> Conditions:
     within = column_name(within, "obs")
     overall = groups.contrasts(adata)
     assert overall.labels is not None

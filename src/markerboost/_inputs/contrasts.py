@@ -52,8 +52,8 @@ class Groups:
         reference = np.isin(labels.names, against)
         if against and not reference.any():
             raise ValueError(f"The reference {self.reference!r} has no cells.")
-        for name in set(reported) & set(against):
-            raise ValueError(f"{name!r} is both in groups and in the reference.")
+        if both := set(reported) & set(against):
+            raise ValueError(f"{min(both)!r} is both in groups and in the reference.")
         if not reported:
             raise ValueError("The reference holds every group, which leaves none to describe.")
 

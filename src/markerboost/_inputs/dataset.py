@@ -19,7 +19,7 @@ from .contrasts import Question, checksum
 from .covariates import take_covariates
 from .expression import Expression, take_expression
 from .genes import take_mandatory_genes, take_mask
-from .partitions import take_conditions, take_donors
+from .partitions import take_levels, take_samples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,9 +132,9 @@ def take_inputs(
         dataset = replace(
             dataset,
             covariates=covariates.of(used),
-            samples=take_donors(adata, options.sample_key, labels, used),
+            samples=take_samples(adata, options.sample_key, labels, used),
         )
-    dataset = replace(dataset, levels=take_conditions(adata, options.conserved_across, labels))
+    dataset = replace(dataset, levels=take_levels(adata, options.conserved_across, labels))
 
     with_cells = [contrast for contrast in possible.values() if contrast.group.any()]
     columns = [*covariates.factors.values(), *covariates.numeric.values()]

@@ -16,7 +16,7 @@ from .._matrix.sources.files import unreadable
 from .._types import Ints
 from .accessors import layer_name
 from .matrix import open_matrix, survey
-from .values import Verdict, judge, judge_cells, sample_cells
+from .values import ValueKind, judge_cells, judge_matrix, sample_cells
 from .views import element
 
 TARGET_SUM = 1e4
@@ -51,12 +51,12 @@ def take_expression(
     matrix, name = _open(adata, layer, use_raw, n_jobs)
     totals = None
     if known_scale and matrix.source.values is None:
-        verdict = Verdict(known_scale)
+        verdict = ValueKind(known_scale)
         if known_scale == "log":
             verdict = judge_cells(sample_cells(matrix), is_large=False)._replace(kind="log")
     else:
         checked = survey(matrix, name, (adata.obs_names, var.index))
-        verdict, totals = judge(checked), checked.totals
+        verdict, totals = judge_matrix(checked), checked.totals
         if known_scale and not checked.whole and verdict.kind != "signed":
             is_linear = known_scale == "linear" or verdict.kind == "linear"
             verdict = verdict._replace(kind="linear" if is_linear else "log")

@@ -53,7 +53,7 @@ def take_hierarchy(adata: AnnData, columns: Sequence[str], clusters: Labels) -> 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sides:
+class TreeSides:
     """Each branch of a tree against the other groups under its parent."""
 
     groupby: str

@@ -61,8 +61,8 @@ def take_known_markers(known: Any, tissue: Any = None) -> pd.DataFrame:
     if not tissues:
         raise ValueError("tissue was given, but known has no column 'tissue' or 'organ'.")
     wanted = [str(name).casefold() for name in _checks.as_list(tissue)]
-    for name in set(wanted) - {name.casefold() for name in tissues}:
-        raise _checks.unknown(name, tissues, "tissue")
+    if unknown := set(wanted) - {name.casefold() for name in tissues}:
+        raise _checks.unknown(min(unknown), tissues, "tissue")
     return table[table["tissue"].str.casefold().isin(wanted)]
 
 

@@ -1,6 +1,6 @@
 """The options that are particular to panels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,16 +106,14 @@ def take_panel_inputs(inputs: Inputs, options: PanelOptions) -> PanelInputs:
     _check_share(inputs, brief)
     dataset = dataset.take_rows(cells)
     labels, codes = renumbered(dataset.labels)
-    params = {
+    params = asdict(options) | {
         "n_genes": n_genes,
         "include": list(var.index[given]),
         "exclude": list(var.index[dataset.allowed & ~allowed]),
         "prefer": list(var.index[preferred]),
         "missing": missing,
-        "max_share": options.max_share,
-        "min_per_group": options.min_per_group,
-        "min_fraction": options.min_fraction,
     }
+    del params["skip_missing"]
     dataset = replace(dataset, labels=codes, n_labels=len(labels))
     return PanelInputs(dataset, brief, cells, labels, params)
 

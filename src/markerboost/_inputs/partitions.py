@@ -14,7 +14,7 @@ from .cells import MAX_GROUPS, Labels, as_labels, is_measurement, obs_column
 MAX_LEVELS = 200
 
 
-def take_donors(adata: AnnData, name: Any, labels: Labels, used: Bools) -> Partition | None:
+def take_samples(adata: AnnData, name: Any, labels: Labels, used: Bools) -> Partition | None:
     """Only the `used` cells need one."""
     if name is None:
         return None
@@ -26,7 +26,7 @@ def take_donors(adata: AnnData, name: Any, labels: Labels, used: Bools) -> Parti
     return _partition(labels, donors, with_moments=False)
 
 
-def take_conditions(adata: AnnData, name: Any, labels: Labels) -> Partition | None:
+def take_levels(adata: AnnData, name: Any, labels: Labels) -> Partition | None:
     """A cell without a level is fitted, but has no say in whether a gene is conserved."""
     if name is None:
         return None

@@ -36,19 +36,19 @@ _UNDO: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
-class Verdict(NamedTuple):
+class ValueKind(NamedTuple):
     kind: str  # "counts", whole or not; "log"; "signed"; or "linear" for all that is none of them
     log_base: float | None = None  # if the values show it
     unnormalised: bool = False  # whether they are logarithms of whole counts
     fault: str = ""  # why no scale serves them
 
 
-def judge(checked: Checked) -> Verdict:
+def judge_matrix(checked: Checked) -> ValueKind:
     if checked.low < 0:
-        return Verdict("signed")
+        return ValueKind("signed")
     if checked.whole:
         # Zeros and ones are a record of detection, not counts.
-        return Verdict("counts" if checked.high > 1 else "linear")
+        return ValueKind("counts" if checked.high > 1 else "linear")
     matrix, is_large = checked.matrix, checked.high > _LARGEST_LOG
     cells = sample_cells(matrix)
     verdict = judge_cells(cells, is_large)
@@ -61,7 +61,7 @@ def judge(checked: Checked) -> Verdict:
         verdict = judge_cells(sample_cells(matrix, extremes.ravel()), is_large)
     if is_large and verdict.kind == "log":
         # Most values are logarithms, but undoing that for all would overflow.
-        return Verdict("linear", fault=verdict.fault)
+        return ValueKind("linear", fault=verdict.fault)
     return verdict
 
 
@@ -73,10 +73,10 @@ def sample_cells(matrix: Matrix, also: Ints | None = None) -> Any:
     return cells[np.diff(cells.indptr) > 0]
 
 
-def judge_cells(cells: Any, is_large: bool) -> Verdict:
+def judge_cells(cells: Any, is_large: bool) -> ValueKind:
     """For cells without negative values, from a matrix that may hold large ones."""
     if not cells.nnz:
-        return Verdict("linear" if is_large else "log")
+        return ValueKind("linear" if is_large else "log")
     errors = {}
     for name, undo in _UNDO.items():
         errors[name], n_tested = _misfit(cells, undo(cells.data))
@@ -95,19 +95,19 @@ def judge_cells(cells: Any, is_large: bool) -> Verdict:
         return _mixture("natural logarithms", _COUNTS)
 
     best = names[table.sum(axis=1).argmin()]
-    is_close = errors[best].sum() < _TOLERANCE * n_tested.sum() >= _TOLERANCE * _FEWEST_VALUES
+    is_close = n_tested.sum() >= _FEWEST_VALUES and errors[best].sum() < _TOLERANCE * n_tested.sum()
     if not is_close and 2 * votes.max() <= len(n_tested):
         return _untraced(cells, is_large)
     if best == _COUNTS:
-        return Verdict("counts")
+        return ValueKind("counts")
     if best == _TWICE:
-        return Verdict("log", fault=_TWICE if n_tested.sum() >= 10 * _FEWEST_VALUES else "")
+        return ValueKind("log", fault=_TWICE if n_tested.sum() >= 10 * _FEWEST_VALUES else "")
     units = np.minimum.reduceat(_UNDO[best](cells.data), cells.indptr[:-1])
-    return Verdict("log", _BASES[best], bool(np.median(np.abs(units - 1)) < _TOLERANCE))
+    return ValueKind("log", _BASES[best], bool(np.median(np.abs(units - 1)) < _TOLERANCE))
 
 
-def _mixture(first: str, second: str) -> Verdict:
-    return Verdict("linear", fault=f"a mixture: some cells hold {first}, and others {second}")
+def _mixture(first: str, second: str) -> ValueKind:
+    return ValueKind("linear", fault=f"a mixture: some cells hold {first}, and others {second}")
 
 
 def _some_are_normalised_logs(cells: Any) -> bool:
@@ -141,20 +141,20 @@ def _misfit(cells: Any, values: Floats) -> tuple[Floats, Ints]:
     return np.where(is_rounded, 0.1 * n_tested, np.add.reduceat(errors, starts)), n_tested
 
 
-def _untraced(cells: Any, is_large: bool) -> Verdict:
+def _untraced(cells: Any, is_large: bool) -> ValueKind:
     """As after a correction for ambient RNA, or for the length of genes."""
     higher = cells.data[cells.data > 1]
     is_mostly_whole = 2 * np.count_nonzero(_is_whole(higher)) > max(len(higher), 10)
     if is_mostly_whole and higher.max() > 2 * cells.data.min():
-        return Verdict("counts")
+        return ValueKind("counts")
     if is_large:
-        return Verdict("counts" if _vary_like_counts(cells) else "linear")
+        return ValueKind("counts" if _vary_like_counts(cells) else "linear")
     for name, base in _BASES.items():
         values = _UNDO[name](cells.data)
         totals = np.add.reduceat(values, cells.indptr[:-1])
         if len(totals) >= _FEWEST_CELLS and np.ptp(totals) < _TOLERANCE * totals.max():
-            return Verdict("log", base, fault=_TWICE * _is_compressed(cells, values))
-    return Verdict("log")
+            return ValueKind("log", base, fault=_TWICE * _is_compressed(cells, values))
+    return ValueKind("log")
 
 
 def _is_whole(values: Floats) -> Bools:

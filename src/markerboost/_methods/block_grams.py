@@ -31,7 +31,7 @@ class Screened(NamedTuple):
 
     @classmethod
     def of(cls, target: Target, whole: Target) -> Self:
-        """The design of all cells stands in. With a `gram`, boosting asks it for options alone."""
+        """The design of all cells stands in: with a `gram`, boosting reads only its ridge."""
         light = target._replace(design=whole.design, all_products=whole.all_products)
         return cls(light, target.design.loadings(target.genes))
 

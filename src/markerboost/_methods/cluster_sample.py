@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from .._matrix.sampling import draw
 from .._solvers.dataset import Dataset
 from .._types import Bools, Floats, Ints
-from .verdicts import FEWEST_CELLS, Evidence, basis_of, judge
+from .verdicts import FEWEST_TO_JUDGE, Evidence, basis_of, judge
 
 #: The labels of some clusters, in increasing order.
 type Clusters = tuple[int, ...]
@@ -109,7 +109,7 @@ class ClusterSample:
         expected = basis @ (is_right @ basis)
         is_mixed = expected * (1 - expected) >= _LEAST_MIXING * is_right.var()
         n_kept = np.bincount(is_right[is_mixed], minlength=2)
-        if n_kept.min() >= FEWEST_CELLS:
+        if n_kept.min() >= FEWEST_TO_JUDGE:
             return is_mixed
         # A small side is not confounded for the loss of a few cells.
         return np.ones_like(is_mixed) if 2 * n_kept.min() >= np.bincount(is_right).min() else None

@@ -89,7 +89,7 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
         rest = replace(training.take_rows(cells), labels=codes, n_labels=len(groups))
         used = np.flatnonzero(genes[fold])
         if tiebreakers and len(used):
-            used, n_core = add_tiebreakers(Design.of_dataset(rest), used)
+            used, n_core = add_tiebreakers(Design.of(rest), used)
             used = used[:n_core]
         if not len(used):
             return _FoldModel(groups, used, None)

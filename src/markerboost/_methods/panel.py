@@ -8,10 +8,10 @@ from .._matrix.threads import map_threads, progress
 from .._solvers.block_sums import BlockSums
 from .._solvers.dataset import Contrast, Dataset
 from .._solvers.panel.draft import Brief, Draft, draft_panel
-from .._solvers.panel.model import Groups
+from .._solvers.panel.model import GroupModel
 from .._solvers.panel.profiles import Profiles
 from .._solvers.panel.roles import Roles, find_roles
-from .._solvers.panel.sample import Sample
+from .._solvers.panel.sample import CellSample
 from .._solvers.panel.search import search
 from .._types import Array, Bools, Ints
 from .panel_scores import PanelScores, score_panels
@@ -45,7 +45,7 @@ def find_panel(dataset: Dataset, brief: Brief, split: Split) -> Panel:
     n_jobs = dataset.matrix.n_jobs
     drafts = list(map_threads(draft_fold, [*split.subsets], n_jobs)) if brief.n_wanted else []
     pools = [brief.include, draft.pool, *(fold.pool for fold in drafts)]
-    sample = Sample.read(dataset, np.concatenate(pools), brief.n_genes)
+    sample = CellSample.read(dataset, np.concatenate(pools), brief.n_genes)
     folds = split.blocks[sample.cells]
 
     groups, places = _choose(brief, draft, sample, np.arange(len(folds)))
@@ -74,9 +74,9 @@ def find_panel(dataset: Dataset, brief: Brief, split: Split) -> Panel:
     return Panel(genes, roles, profiles, confounded, scores)
 
 
-def _choose(brief: Brief, draft: Draft, sample: Sample, rows: Ints) -> tuple[Groups, Ints]:
+def _choose(brief: Brief, draft: Draft, sample: CellSample, rows: Ints) -> tuple[GroupModel, Ints]:
     scatter = sample.scatter(rows, draft)
-    groups = Groups.of(draft.effects, draft.sizes, scatter, draft.neighbours, brief.n_genes)
+    groups = GroupModel.of(draft.effects, draft.sizes, scatter, draft.neighbours, brief.n_genes)
     return groups, search(groups, draft.limits, draft.n_fixed, brief.n_wanted)
 
 

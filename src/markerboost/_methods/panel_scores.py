@@ -7,7 +7,7 @@ import numpy as np
 
 from .._matrix.threads import map_threads, progress
 from .._solvers.groups import renumbered
-from .._solvers.panel.sample import Sample
+from .._solvers.panel.sample import CellSample
 from .._types import Array, Floats, Ints
 from .annotation.classifier import Classifier, fit_classifier
 from .annotation.labelling import predict
@@ -51,7 +51,7 @@ class _Fold(NamedTuple):
 
 
 def score_panels(
-    sample: Sample,
+    sample: CellSample,
     folds: Ints,
     sizes: Ints,
     *,

@@ -91,7 +91,7 @@ class Refits:
         """The targets on all blocks, by name."""
         return {target.contrast.name: target for target in self.targets()}
 
-    def prepare(self, solver: Solver) -> None:
+    def read_head_starts(self, solver: Boosting) -> None:
         """Give boosting its head starts, if it needs them and there is room."""
         if not self._sums.room or self._has_few_candidates(solver):
             return

@@ -27,7 +27,7 @@ _MOST_TYPES = 0.6  # of the votes
 _TRACE = 0.05
 
 
-class Response(NamedTuple):
+class TypeResponse(NamedTuple):
     """Of one type. Arrays run over the genes of all types' responses, best first for this one."""
 
     genes: Ints = NO_GENES
@@ -47,7 +47,7 @@ def find_responses(
     filters: Filters,
     n_genes: int | None,
     random: np.random.Generator,
-) -> list[Response]:
+) -> list[TypeResponse]:
     """For the contrasts of one condition, one per type. Three passes."""
     reasons = {contrast.name: _why_untestable(dataset, contrast) for contrast in contrasts}
     usable = [contrast for contrast in contrasts if not reasons[contrast.name]]
@@ -70,7 +70,7 @@ def find_responses(
         if found is not None:
             tested.append(stages)
             estimates.append(found)
-    responses = {name: Response(reason=reason) for name, reason in reasons.items()}
+    responses = {name: TypeResponse(reason=reason) for name, reason in reasons.items()}
     if not tested:
         return list(responses.values())
 
@@ -84,7 +84,7 @@ def find_responses(
             signs = np.sign(effects[order])
             n_agreeing = by_sample[stages.design].agreeing(stages.contrast, genes[order], signs)
         reason = stages.reason or (NO_GENE if by_sample else "no gene changes enough")
-        responses[stages.contrast.name] = Response(
+        responses[stages.contrast.name] = TypeResponse(
             genes=genes[order],
             shared=shared[order],
             responds=responds[t, order],

@@ -17,21 +17,21 @@ from .._types import Bools, Floats, Ints
 from .alternatives import Alternatives, find_alternatives
 
 
-class Side(NamedTuple):
+class SideMeans(NamedTuple):
     """Some genes in the group of a contrast, or in its reference. NaN if it has no cells."""
 
     means: Floats
     fractions: Floats  # of the cells in which the gene is detected
 
     @classmethod
-    def of(cls, stats: Moments, rows: Ints, genes: Ints) -> Side:
+    def of(cls, stats: Moments, rows: Ints, genes: Ints) -> SideMeans:
         """From some rows of the moments."""
         size = stats.sizes[rows].sum() or np.nan
         sums = stats.sums[rows[:, None], genes].sum(axis=0)
         return cls(sums / size, stats.counts[rows[:, None], genes].sum(axis=0) / size)
 
 
-_NO_SIDE = Side(np.empty(0), np.empty(0))
+_NO_SIDE = SideMeans(np.empty(0), np.empty(0))
 _NO_ALTERNATIVES = Alternatives.none()
 
 
@@ -43,8 +43,8 @@ class Signature(NamedTuple):
     importance: Floats = np.empty(0)
     spreads: Floats = np.empty(0)  # standard deviations over the fitted cells
     mandatory: Bools = np.empty(0, bool)
-    group: Side = _NO_SIDE
-    reference: Side = _NO_SIDE
+    group: SideMeans = _NO_SIDE
+    reference: SideMeans = _NO_SIDE
     alternatives: Alternatives = _NO_ALTERNATIVES
     n_candidates: int = 0
     reason: str = ""
@@ -101,8 +101,8 @@ def _signature(target: Target, path: Path, gram: Gram) -> Signature:
         importance=importance,
         spreads=design.spreads[genes],
         mandatory=mandatory,
-        group=Side.of(design.stats, design.rows_of(contrast.group), genes),
-        reference=Side.of(design.stats, design.rows_of(contrast.reference), genes),
+        group=SideMeans.of(design.stats, design.rows_of(contrast.group), genes),
+        reference=SideMeans.of(design.stats, design.rows_of(contrast.reference), genes),
         alternatives=find_alternatives(gram, target.all_products[gram.genes], chosen),
         n_candidates=len(target.genes) - len(target.mandatory),
         reason=target.reason or path.note,

@@ -83,7 +83,7 @@ def find_stability(
     for batch in batches(dataset, contrasts, whole=solver.carries_state):
         refits = Refits(dataset, batch, filters, split, rare_genes(dataset, batch, filters, split))
         if isinstance(solver, Boosting):
-            refits.prepare(solver)
+            refits.read_head_starts(solver)
         fits = progress(refits.fits(solver), options.n_subsamples, "Half-samples")
         ends = ([found._replace(path=found.path[-1:].copy()) for found in fit] for fit in fits)
         unstable = {}

@@ -12,7 +12,7 @@ from .._solvers.products import Combination, products
 from .._solvers.screening import Filters, Stages, all_stages
 from .._types import Array, Floats, Ints
 from .alternatives import MIN_CORRELATION
-from .signatures import Side
+from .signatures import SideMeans
 
 # Genes with these statuses are real markers, for which a chosen gene may stand in.
 _REAL = ["outranked", "prominence"]
@@ -24,8 +24,8 @@ class Statuses(NamedTuple):
     words: Array  # "chosen", "stood in for", "outranked", or the filter that stopped the gene
     stand_ins: Ints  # or -1
     correlations: Floats  # with the stand-in
-    group: Side
-    reference: Side
+    group: SideMeans
+    reference: SideMeans
 
 
 def find_statuses(
@@ -57,8 +57,8 @@ def find_statuses(
                 words=statuses,
                 stand_ins=np.where(stands_in, stand_ins, -1),
                 correlations=np.where(stands_in, correlations, np.nan),
-                group=Side.of(design.stats, design.rows_of(contrast.group), genes),
-                reference=Side.of(design.stats, design.rows_of(contrast.reference), genes),
+                group=SideMeans.of(design.stats, design.rows_of(contrast.group), genes),
+                reference=SideMeans.of(design.stats, design.rows_of(contrast.reference), genes),
             )
     return found
 

@@ -12,7 +12,7 @@ from .._matrix.threads import map_threads
 from .._solvers.dataset import Dataset
 from .._types import Floats, Ints
 from .cluster_sample import Clusters, ClusterSample
-from .verdicts import FEWEST_CELLS, GRADED, NOISE, TOO_FEW, Evidence
+from .verdicts import FEWEST_TO_JUDGE, GRADED, NOISE, TOO_FEW, Evidence
 
 type Keep = Literal["distinct", "graded", "all"]
 
@@ -191,7 +191,7 @@ class _Grower:
         return self._sample.centroids([node.clusters for node in nodes])
 
     def _large_enough(self, nodes: list[Node]) -> list[Node]:
-        return [node for node in nodes if self._sample.size(node.clusters) >= FEWEST_CELLS]
+        return [node for node in nodes if self._sample.size(node.clusters) >= FEWEST_TO_JUDGE]
 
     def _largest_first(self, node: Node) -> tuple[int, Clusters]:
         return -self._sample.size(node.clusters), node.clusters

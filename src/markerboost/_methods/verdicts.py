@@ -16,7 +16,7 @@ from .._types import Array, Bools, Floats
 
 NOISE, GRADED, DISTINCT, UNJUDGED = "noise", "graded", "distinct", ""
 #: A smaller side is not judged.
-FEWEST_CELLS = 10
+FEWEST_TO_JUDGE = 10
 # With fewer cells on both sides together, even a strong axis can stay within the bound.
 _FEWEST_FOR_NOISE = 50
 # The chance of a false axis, and of a false gap.
@@ -57,7 +57,7 @@ def judge(values: sparse.csr_array, is_right: Bools, weights: Floats, nuisance: 
     `weights` says how many cells each stands for. The cells × k `nuisance` columns, such as depth
     and batch, do not count as a difference.
     """
-    if min(is_right.sum(), (~is_right).sum()) < FEWEST_CELLS:
+    if min(is_right.sum(), (~is_right).sum()) < FEWEST_TO_JUDGE:
         return TOO_FEW
     basis = basis_of(nuisance)
     explained = basis @ (is_right @ basis)

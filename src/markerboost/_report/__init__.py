@@ -12,7 +12,7 @@ from .._results.catalogue import stored_methods
 from .._results.model import replacing
 from .page import render_page
 from .parts import METHODS, make_part
-from .source import Source
+from .view import ResultView
 
 
 def report(
@@ -59,6 +59,6 @@ def report(
     for number, key in enumerate(_checks.as_list(keys), 1):
         if key not in methods:
             raise _checks.unknown(key, methods, "markerboost result")
-        parts[f"result{number}"] = make_part(Source(adata, key, gene_symbols, figures))
+        parts[f"result{number}"] = make_part(ResultView(adata, key, gene_symbols, figures))
     with replacing(path) as draft:
         draft.write_text(render_page(parts, title), encoding="utf-8")

@@ -11,7 +11,7 @@ from .._results.annotation import read_labels
 from .._results.catalogue import stored_methods
 from .._results.trees import read_tree
 from .page import Part, render_part
-from .source import Source
+from .view import ResultView
 
 type Values = dict[str, Any]
 
@@ -41,48 +41,48 @@ class Group(NamedTuple):
     name: str  # from known markers, if any fits
 
 
-def make_part(source: Source) -> Part:
-    method = stored_methods(source.adata)[source.key]
-    values: Values = {"key": source.key, "settings": source.settings()}
+def make_part(view: ResultView) -> Part:
+    method = stored_methods(view.adata)[view.key]
+    values: Values = {"key": view.key, "settings": view.settings()}
     try:
         # The first table of a result shows whether it has gone stale.
         if method == "annotate":
-            read_labels(source.adata, source.key)
+            read_labels(view.adata, view.key)
         else:
-            get.summary_df(source.adata, key=source.key)
-            result = source.result()
+            get.summary_df(view.adata, key=view.key)
+            result = view.result()
             values |= {"params": result.params, "stored": result.stored}
     except ValueError as error:
         _checks.logger.warning("The report lacks a result: %s", error)
         return render_part("unreadable.html", values | {"problem": str(error)})
     template, read = METHODS[method]
-    return render_part(template, values | read(source))
+    return render_part(template, values | read(view))
 
 
-def _signatures(source: Source) -> Values:
-    result = source.result()
+def _signatures(view: ResultView) -> Values:
+    result = view.result()
     groupby = result.params.get("groupby")
-    names = _names(source)
+    names = _names(view)
     values: Values = {
-        "groups": _groups(source, names),
+        "groups": _groups(view, names),
         "names": names,
         "limits": (STRONG_F1, FAIR_F1),
-        "embedding": source.embedding(groupby),
+        "embedding": view.embedding(groupby),
     }
     if groupby is None:
-        values["figure"] = source.plot("coefficients", n_genes=10)
+        values["figure"] = view.plot("coefficients", n_genes=10)
     else:
         levels = result.params.get("conserved_across")
-        values["figure"] = source.plot("dotplot", standard_scale="var", split_by=levels)
+        values["figure"] = view.plot("dotplot", standard_scale="var", split_by=levels)
     evaluated = "confusion" in result.stored
-    values["confusion"] = source.plot("confusion") if evaluated else None
+    values["confusion"] = view.plot("confusion") if evaluated else None
     return values
 
 
-def _names(source: Source) -> pd.DataFrame | None:
-    if "group_names" not in source.result().stored:
+def _names(view: ResultView) -> pd.DataFrame | None:
+    if "group_names" not in view.result().stored:
         return None
-    names = get.names_df(source.adata, key=source.key).dropna(subset="name")
+    names = get.names_df(view.adata, key=view.key).dropna(subset="name")
     return names[["group", "name", "score", "genes_for", "genes_against"]]
 
 
@@ -93,15 +93,15 @@ def _likely_name(names: pd.DataFrame | None, group: str) -> str:
     return " or ".join(rows["name"][rows["score"] >= _TIED * rows["score"].max()]) or "None fits"
 
 
-def _groups(source: Source, names: pd.DataFrame | None) -> list[Group]:
-    markers = source.genes(get.markers_df)
+def _groups(view: ResultView, names: pd.DataFrame | None) -> list[Group]:
+    markers = view.genes(get.markers_df)
     is_lower = (markers["coefficient"] < 0) & ~markers["mandatory"]
     markers["names"] = markers["names"].mask(is_lower, markers["names"] + " (low)")
     rows = markers.groupby("group").indices
     by_level = [name for name in markers if name.startswith("pct_nz_group_")]
     markers = markers.filter(_GENE_COLUMNS + by_level + _CHECK_COLUMNS)
     groups = []
-    for _, row in get.summary_df(source.adata, key=source.key).iterrows():
+    for _, row in get.summary_df(view.adata, key=view.key).iterrows():
         summary = row.dropna().to_dict()
         genes = markers.iloc[rows.get(row["group"], [])]
         groups.append(Group(summary, genes, _trust(summary), _likely_name(names, row["group"])))
@@ -118,11 +118,11 @@ def _trust(summary: dict[str, Any]) -> str:
     return "partly checked" if "n_stable" in summary else "not checked"
 
 
-def _tree(source: Source) -> Values:
-    splits = get.splits_df(source.adata, key=source.key, gene_symbols=source.symbol_column())
-    result, tree = read_tree(source.adata, source.key)
+def _tree(view: ResultView) -> Values:
+    splits = get.splits_df(view.adata, key=view.key, gene_symbols=view.symbol_column())
+    result, tree = read_tree(view.adata, view.key)
     groups = tree.groups(0)
-    names = _names(source)
+    names = _names(view)
     merged = {
         "group": tree.groups_of(0),
         "likely_name": [_likely_name(names, group) for group in tree.groups_of(0)],
@@ -134,15 +134,15 @@ def _tree(source: Source) -> Values:
         "n_clusters": len(tree.clusters_of(0)),
         "merged": pd.DataFrame(merged),
         "names": names,
-        "embedding": source.embedding(result.params["groupby"]),
-        "figure": source.plot("tree"),
+        "embedding": view.embedding(result.params["groupby"]),
+        "figure": view.plot("tree"),
     }
 
 
-def _responses(source: Source) -> Values:
-    genes = source.genes(get.responses_df)
+def _responses(view: ResultView) -> Values:
+    genes = view.genes(get.responses_df)
     conditions = []
-    for name, summary in get.summary_df(source.adata, key=source.key).groupby("group", sort=False):
+    for name, summary in get.summary_df(view.adata, key=view.key).groupby("group", sort=False):
         rows = genes[genes["group"] == name]
         shared = rows[rows["shared"]]
         own = rows[~rows["shared"]]
@@ -157,30 +157,30 @@ def _responses(source: Source) -> Values:
                 "lower": effects[effects < 0].sort_values().index,
                 "types": summary.filter(_RESPONSE_COLUMNS),
                 "genes": rows.filter(_RESPONSE_GENE_COLUMNS),
-                "figure": source.plot("responses", group=name, n_genes=2, n_shared=6),
+                "figure": view.plot("responses", group=name, n_genes=2, n_shared=6),
             }
         )
-    within = source.result().params["within"]
-    return {"conditions": conditions, "embedding": source.embedding(within)}
+    within = view.result().params["within"]
+    return {"conditions": conditions, "embedding": view.embedding(within)}
 
 
-def _panel(source: Source) -> Values:
-    genes = source.genes(get.panel_df)
-    summary = get.summary_df(source.adata, key=source.key)
+def _panel(view: ResultView) -> Values:
+    genes = view.genes(get.panel_df)
+    summary = get.summary_df(view.adata, key=view.key)
     return {
         "genes": genes,
         "summary": summary.filter(
             ["group", "n_cells", "n_markers", "recall", "precision", "confused_with", "reason"]
         ),
         "lost": summary["group"][~summary["found"]].tolist() if "found" in summary else [],
-        "embedding": source.embedding(source.result().params["groupby"]),
-        "curve": source.plot("panel"),
-        "figure": source.plot("dotplot", standard_scale="var"),
+        "embedding": view.embedding(view.result().params["groupby"]),
+        "curve": view.plot("panel"),
+        "figure": view.plot("dotplot", standard_scale="var"),
     }
 
 
-def _labels(source: Source) -> Values:
-    cells = read_labels(source.adata, source.key)
+def _labels(view: ResultView) -> Values:
+    cells = read_labels(view.adata, view.key)
     by_label = cells.groupby("label", observed=True)["confidence"]
     counts = by_label.agg(n_cells="size", median_confidence="median")
     counts.insert(1, "share_of_cells", counts["n_cells"] / len(cells))
@@ -188,22 +188,22 @@ def _labels(source: Source) -> Values:
     # They describe the query as it was labelled, so a subset or an older result has none.
     populations = None
     with suppress(ValueError):
-        populations = get.populations_df(source.adata, key=source.key)
+        populations = get.populations_df(view.adata, key=view.key)
     return {
-        "record": source.adata.uns[source.key],
+        "record": view.adata.uns[view.key],
         "n_cells": len(cells),
         "n_unassigned": len(unassigned),
         "causes": unassigned["status"].value_counts().to_dict() if "status" in cells else {},
         "counts": counts.reset_index(),
         "populations": populations,
-        "embedding": source.embedding(source.key),
-        "figure": source.plot("labels"),
+        "embedding": view.embedding(view.key),
+        "figure": view.plot("labels"),
     }
 
 
-def _programs(source: Source) -> Values:
-    summary = get.summary_df(source.adata, key=source.key)
-    genes = source.genes(get.markers_df)
+def _programs(view: ResultView) -> Values:
+    summary = get.summary_df(view.adata, key=view.key)
+    genes = view.genes(get.markers_df)
     for column, sign in {"rising": 1, "falling": -1}.items():
         summary[column] = summary["group"].map(
             _joined(genes[sign * genes["coefficient"] > 0], "group")
@@ -216,7 +216,7 @@ def _programs(source: Source) -> Values:
             ["group", "variance_share", "dimension_frequency", "rising", "falling"]
         ),
         "last": found.iloc[-1] if len(found) else None,
-        "figure": source.plot("coefficients", groups=groups, n_genes=10) if groups else None,
+        "figure": view.plot("coefficients", groups=groups, n_genes=10) if groups else None,
     }
 
 
@@ -225,7 +225,7 @@ def _joined(genes: pd.DataFrame, by: str) -> pd.Series:
 
 
 # By the function of `tl` that made the result, in the order of the page.
-METHODS: dict[str, tuple[str, Callable[[Source], Values]]] = {
+METHODS: dict[str, tuple[str, Callable[[ResultView], Values]]] = {
     "tree": ("tree.html", _tree),
     "allboost": ("signatures.html", _signatures),
     "gblinear": ("signatures.html", _signatures),

@@ -11,7 +11,7 @@ import numpy as np
 from natsort import natsorted
 
 from .._inputs.cells import Labels
-from .._inputs.hierarchy import Sides
+from .._inputs.hierarchy import TreeSides
 
 # A longer list of names is cut short.
 _MOST_LISTED = 3
@@ -57,14 +57,14 @@ class Tree:
     def name_of(self, node: int) -> str:
         return joined(self.clusters_of(node), " + ") if self.is_inside[node] else self.names[node]
 
-    def sides(self, groupby: str) -> Sides:
+    def sides(self, groupby: str) -> TreeSides:
         """If all clusters merged, their one group stands alone."""
         nodes = [node for node in self.below(0)[1:] if not self.is_inside[node]] or [0]
         sides = {
             self.names[node]: (self.groups_of(node), self.groups_of(max(self.parents[node], 0)))
             for node in nodes
         }
-        return Sides(groupby=groupby, sides=sides)
+        return TreeSides(groupby=groupby, sides=sides)
 
     def merged(self, clusters: Labels) -> Labels:
         """In the order of the tree."""

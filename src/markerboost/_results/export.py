@@ -10,7 +10,7 @@ from .. import _checks
 from .._inputs.dataset import Inputs
 from .._inputs.genes import find_genes
 from .._matrix.threads import map_threads
-from .._methods.signatures import Side
+from .._methods.signatures import SideMeans
 from .._solvers.groups import label_moments
 from .._types import Bools, Floats, Ints
 from .store import Result, check_name, check_writable, storable
@@ -132,8 +132,8 @@ def _comparisons(inputs: Inputs) -> Callable[[str], tuple[Floats, Floats]]:
         statistics = (mean - other) / np.sqrt(variance + other_variance + 1e-30)
         statistics[moments.lows == moments.highs] = 0.0
         sizes = np.array([side[0] for side in sides])
-        group = Side(mean, sides[0][-1] / sizes[0])
-        reference = Side(other, sides[1][-1] / sizes[1])
+        group = SideMeans(mean, sides[0][-1] / sizes[0])
+        reference = SideMeans(other, sides[1][-1] / sizes[1])
         return statistics, comparison(group, reference, sizes, inputs.expression)["logfoldchanges"]
 
     return compare

@@ -74,10 +74,7 @@ def with_scores(inputs: Inputs, encoder: Encoder) -> Inputs:
 def check_latent_key(adata: AnnData, key: str) -> None:
     store.check_key(adata, key)
     if key in adata.obsm and key not in adata.uns and not key.startswith("markerboost"):
-        raise ValueError(
-            f"adata.obsm[{key!r}] holds something that markerboost did not write. "
-            "Choose another key_added, or delete it."
-        )
+        raise store.not_ours("obsm", key)
 
 
 def write_latent(

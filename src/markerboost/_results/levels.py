@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._inputs.dataset import Inputs
-from .._methods.signatures import Side
+from .._methods.signatures import SideMeans
 from .._solvers.groups import crossed, label_moments
 from .tables import Table, comparison
 
@@ -27,7 +27,7 @@ def tabulate_levels(inputs: Inputs, markers: Table) -> dict[str, Table]:
     for row, column in enumerate(columns):
         sums[:, :, row] = masks[:, row] @ tables[..., column]
     means, fractions = sums.reshape(2, 2, -1) / np.where(sizes > 0, sizes, np.nan)
-    group, reference = map(Side, means, fractions, strict=True)
+    group, reference = map(SideMeans, means, fractions, strict=True)
     table = {name: markers[name].repeat(n_levels) for name in ("group", "position")}
     table["level"] = np.tile(np.array(levels.names, object), len(columns))
     return {"levels": table | comparison(group, reference, sizes, inputs.expression)}

@@ -42,7 +42,9 @@ def marker_means(
         # One pass serves both ends if the cells are grouped as in the fit.
         same = labels.names == by.names and np.array_equal(labels.codes, by.codes)
         found = moments if same else label_moments(matrix, labels.codes, len(labels.names))
-        rows = pd.Index(labels.names).get_indexer(markers["group"]) * ("groupby" in params)
+        rows = np.zeros(len(markers), np.int64)  # continuous targets share the one label
+        if "groupby" in params:
+            rows = pd.Index(labels.names).get_indexer(markers["group"])
         sizes = markers["group"].map(result.table("summary").set_index("group")["n_cells"])
         whole = (rows >= 0) & (sizes == found.sizes[rows]).to_numpy()
         rows, places = rows[whole], columns[whole]

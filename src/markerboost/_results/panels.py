@@ -7,7 +7,7 @@ from .._inputs.panel import PanelInputs
 from .._matrix import Moments
 from .._methods.evaluation import Scores
 from .._methods.panel import Panel
-from .._methods.signatures import Side, Signature
+from .._methods.signatures import SideMeans, Signature
 from .._solvers.groups import label_moments
 from .._solvers.response import CONFOUNDED
 from .._types import Array, Ints
@@ -114,8 +114,8 @@ def _signatures(
             importance=roles.gains[high, k],
             spreads=np.sqrt(variances[high]),
             mandatory=high < len(taken.brief.include),
-            group=Side.of(stats, np.flatnonzero(contrast.group), high),
-            reference=Side.of(stats, np.flatnonzero(contrast.reference), high),
+            group=SideMeans.of(stats, np.flatnonzero(contrast.group), high),
+            reference=SideMeans.of(stats, np.flatnonzero(contrast.reference), high),
             n_candidates=int(np.count_nonzero(taken.brief.allowed)),
             reason=next((reason for reason, holds in reasons.items() if holds), ""),
         )

@@ -19,9 +19,9 @@ from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._types import Bools, Ints
 from . import latent
+from .branches import Tree
 from .positions import current_positions
 from .store import Result
-from .trees import Tree
 from .unchanged import check_data
 
 _SOLVERS: dict[str, type[Solver]] = {

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._inputs.conditions import Conditions
 from .._inputs.dataset import Inputs
-from .._methods.responses import Response
+from .._methods.responses import TypeResponse
 from . import labelling, store
 from .store import Result
 from .tables import Table
@@ -22,7 +22,7 @@ def write_responses(
     question: Conditions,
     inputs: Inputs,
     params: dict[str, Any],
-    found: Mapping[str, Sequence[Response]],
+    found: Mapping[str, Sequence[TypeResponse]],
 ) -> None:
     """`found` has, by condition, a response for each type."""
     tables = _tabulate(question, inputs, found)
@@ -40,7 +40,7 @@ def responses_table(adata: AnnData, result: Result, name: str, groups: Any = Non
 
 
 def _tabulate(
-    question: Conditions, inputs: Inputs, found: Mapping[str, Sequence[Response]]
+    question: Conditions, inputs: Inputs, found: Mapping[str, Sequence[TypeResponse]]
 ) -> dict[str, Table]:
     """Within each condition, the types come in the order of their ranks."""
     dataset = inputs.dataset

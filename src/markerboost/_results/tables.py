@@ -7,7 +7,7 @@ import numpy as np
 from .._inputs.dataset import Inputs
 from .._inputs.expression import Expression
 from .._methods.refits import Stop
-from .._methods.signatures import Side, Signature
+from .._methods.signatures import SideMeans, Signature
 from .._types import Array, Floats, Ints
 
 Table = dict[str, Array]
@@ -105,8 +105,8 @@ def _markers_and_path(
     paths = np.hstack([s.path.take(all_steps, axis=0, mode="clip") for s in signatures])
     changed = np.concatenate([paths[:1] != 0, paths[1:] != paths[:-1]])
 
-    group = Side(*np.hstack([signature.group for signature in signatures]))
-    reference = Side(*np.hstack([signature.reference for signature in signatures]))
+    group = SideMeans(*np.hstack([signature.group for signature in signatures]))
+    reference = SideMeans(*np.hstack([signature.reference for signature in signatures]))
     markers = {
         "group": owners,
         "position": genes,
@@ -131,7 +131,9 @@ def _markers_and_path(
     return markers, path
 
 
-def comparison(group: Side, reference: Side, sizes: Ints, expression: Expression) -> Table:
+def comparison(
+    group: SideMeans, reference: SideMeans, sizes: Ints, expression: Expression
+) -> Table:
     """The columns of fold change and detection. `sizes` are the cells of the two sides."""
     # A continuous target has no reference, and among values with a sign a zero means nothing.
     undefined = np.isnan(reference.means) | (expression.scale == "signed")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._inputs.dataset import Inputs
-from .._methods.signatures import Side
+from .._methods.signatures import SideMeans
 from .._solvers.block_sums import BlockSums, batches
 from .._solvers.covariates import Covariates
 from .store import Result
@@ -29,7 +29,7 @@ def check_data(result: Result, inputs: Inputs) -> None:
         designs = BlockSums(dataset, batch).designs()
         for contrast in batch:
             design, places = designs[contrast.name], columns[rows[contrast.name]]
-            means = Side.of(design.stats, design.rows_of(contrast.group), places).means
+            means = SideMeans.of(design.stats, design.rows_of(contrast.group), places).means
             largest = np.maximum(design.stats.highs[places], -design.stats.lows[places])
             check_means(result, means, stored[rows[contrast.name]], largest)
 

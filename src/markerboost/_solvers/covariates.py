@@ -73,6 +73,11 @@ class Covariates:
         basis[0] = np.append(len(self.numeric) ** -0.5, -self.means @ self.whitening)
         return basis
 
+    def means_by(self, codes: Ints, sizes: Ints) -> Floats:
+        """Of the `columns`, in the cells of each code. `sizes` counts those cells."""
+        members = sparse.eye_array(len(sizes), format="csr")[codes]
+        return (members.T @ self.columns).toarray() / sizes.clip(1)[:, None]
+
     def informative(self) -> Ints:
         """The columns of the covariates that add something to those before them."""
         gram, _ = self._scaled_gram

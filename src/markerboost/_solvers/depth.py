@@ -10,7 +10,7 @@ from scipy.special import kl_div, ndtri
 
 from .._types import Bools, Floats, Ints
 from .response import Response
-from .sides import Sides, Tally, median
+from .sides import Sides, SideSums, median
 
 
 def differs_beyond_depth(
@@ -58,13 +58,13 @@ def _continuous_z_scores(sides: Sides, response: Response, column: int, genes: I
     return products / np.sqrt(response.norm * variances)
 
 
-def _depth_ratio(tally: Tally) -> float:
+def _depth_ratio(tally: SideSums) -> float:
     """For counts that nobody normalised: that of a typical gene's means."""
     group, reference = (tally.sums / tally.sizes)[:, tally.counts.all(axis=0)]
     return median(group / reference) if len(group) else 1.0
 
 
-def _dispersions(tally: Tally, places: Ints) -> Floats:
+def _dispersions(tally: SideSums, places: Ints) -> Floats:
     """On each side, the variance of unlogged values over their mean, for some of the genes.
 
     It has two parts. Counting noise falls with depth, and is all that most genes have, so it is

@@ -78,7 +78,7 @@ class Design:
         self.usable: Bools = varies & (self.adjusted > REDUNDANT * self.norms)
 
     @classmethod
-    def of_dataset(cls, dataset: Dataset) -> Self:
+    def of(cls, dataset: Dataset) -> Self:
         """For cells that all have a label."""
         labels = [np.arange(dataset.n_labels)]
         [sums] = take_sums([dataset], labels, None)
@@ -103,9 +103,7 @@ class Design:
     @cached_property
     def label_covariates(self) -> Floats:
         """Labels × the columns of the covariates: their means."""
-        sizes = self.stats.sizes
-        members = sparse.eye_array(len(sizes), format="csr")[self.labels]
-        return (members.T @ self.covariates.columns).toarray() / sizes.clip(1)[:, None]
+        return self.covariates.means_by(self.labels, self.stats.sizes)
 
     @cached_property
     def label_coordinates(self) -> Floats:

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import sparse
 
 from .._types import Bools, Floats, Ints
 from .breakdown import Breakdown, breakdowns
 from .dataset import Contrast, Partition
 from .design import Design
 from .moderated import Estimates, discoveries, linear_model, moderated_estimates
-from .sides import Sides, Tally
+from .sides import Sides, SideSums
 
 #: On each side. With fewer, the spread between samples cannot be told.
 FEWEST_SAMPLES = 3
@@ -113,10 +112,10 @@ class Replicates:
             return np.empty((*sizes.shape, 0))
         in_reference = ~self._design.dataset.has_label(contrast.group)
         codes = in_reference * sizes.shape[1] + self._samples.codes
-        members = sparse.eye_array(sizes.size, format="csr")[codes]
         n_cells = sizes.reshape(-1, 1)
-        means = (members.T @ covariates.columns).toarray() / n_cells.clip(1)
-        means = (means - covariates.means) @ covariates.whitening
+        means = (
+            covariates.means_by(codes, sizes.ravel()) - covariates.means
+        ) @ covariates.whitening
         shares, directions = np.linalg.eigh(means.T @ (n_cells * means))
         kept = means @ directions[:, shares > _BETWEEN_SAMPLES] * np.sqrt(n_cells.sum())
         return kept.reshape(*sizes.shape, kept.shape[1])
@@ -136,7 +135,7 @@ def estimates_by_cells(design: Design, contrast: Contrast, genes: Ints) -> Estim
 
 
 def _on_additive_scale(
-    design: Design, means: Floats, tally: Tally, n_cells: float
+    design: Design, means: Floats, tally: SideSums, n_cells: float
 ) -> tuple[Floats, Floats]:
     """Means of about `n_cells` as logarithms, and 2 × genes variances of one cell on that scale.
 

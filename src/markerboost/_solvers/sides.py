@@ -10,7 +10,7 @@ from .._types import Array, Floats, Ints
 from .design import Design
 
 
-class Tally(NamedTuple):
+class SideSums(NamedTuple):
     """Sums over cells, as 2 × genes arrays: those of the group, then those of the reference."""
 
     sizes: Ints  # 2 × 1
@@ -29,12 +29,12 @@ class Sides:
         self.design = design
         self._stats = design.stats
 
-    def fitted(self, rows: Ints, genes: Ints) -> Tally:
+    def fitted(self, rows: Ints, genes: Ints) -> SideSums:
         """On the scale of the fit."""
         tables = self._stats.counts, self._stats.sums, self._stats.squares
         return self._split(rows, genes, tables, self._fitted_totals)
 
-    def unlogged(self, rows: Ints, genes: Ints) -> Tally:
+    def unlogged(self, rows: Ints, genes: Ints) -> SideSums:
         """Before the logarithm, if there was one."""
         if self.design.dataset.scale != "log":
             return self.fitted(rows, genes)
@@ -76,11 +76,11 @@ class Sides:
 
     def _split(
         self, rows: Ints, genes: Ints, tables: tuple[Array, ...], totals: tuple[Array, ...]
-    ) -> Tally:
+    ) -> SideSums:
         size = sum(self._stats.sizes[rows].tolist())
         split = np.empty((3, 2, len(genes)))
         _fill_sides(rows, genes, tables, totals, split)
-        return Tally(np.array([[size], [self.design.n_cells - size]]), *split)
+        return SideSums(np.array([[size], [self.design.n_cells - size]]), *split)
 
 
 @kernel

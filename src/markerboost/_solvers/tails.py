@@ -9,7 +9,7 @@ import numpy as np
 
 from .._matrix.jit import kernel
 from .._types import Floats
-from .sides import Tally
+from .sides import SideSums
 
 _NEWTON_STEPS = 8
 # A full Newton step overshoots when a few cells lie far from the others.
@@ -31,20 +31,20 @@ def most_exponent(n_few: float, n_many: float) -> float:
     return math.lgamma(n_few + n_many + 1) - math.lgamma(n_few + 1) - math.lgamma(n_many + 1)
 
 
-def atoms(tally: Tally, extremes: Floats, sizes: tuple[float, float]) -> tuple[Floats, Floats]:
+def atoms(tally: SideSums, extremes: Floats, sizes: tuple[float, float]) -> tuple[Floats, Floats]:
     """Each side's values as three points: 6 × genes values, and their shares of its `sizes`.
 
     One point is zero. The others have the mean and variance of the non-zero values, with as many
     cells at the `extremes` as these allow: no real values have a heavier tail on that side.
     """
     values, cells = np.zeros((2, 6, extremes.shape[1]))
-    _fill_atoms(tally, extremes, (float(sizes[0]), float(sizes[1])), values, cells)
+    _place_atoms(tally, extremes, (float(sizes[0]), float(sizes[1])), values, cells)
     return values, cells
 
 
 @kernel
-def _fill_atoms(
-    tally: Tally, extremes: Floats, sizes: tuple[float, float], values: Floats, cells: Floats
+def _place_atoms(
+    tally: SideSums, extremes: Floats, sizes: tuple[float, float], values: Floats, cells: Floats
 ) -> None:
     for side in range(2):
         n_cells = tally.sizes[side, 0]

@@ -12,7 +12,7 @@ from anndata import AnnData
 from .. import __version__, _results, get
 from .._report.columns import explained
 from .._report.parts import make_part
-from .._report.source import Source
+from .._report.view import ResultView
 from . import _write
 from ._folder import Folder
 from ._messages import note
@@ -40,18 +40,18 @@ def deliver(adata: AnnData, results: Results, folder: Folder) -> None:
     tables = {name: table for name, table in results.tables.items() if table is not None}
     subset = "".join(f", {column} = {value}" for column, value in options.subset)
     given = {"data": options.data.name + subset, "command": command_line()}
-    source = Source(adata, results.key, options.gene_symbols, not options.no_figures, given)
+    view = ResultView(adata, results.key, options.gene_symbols, not options.no_figures, given)
     with folder.drafts() as drafts:
         for name, table in {**tables, **results.large_tables}.items():
             _write.csv(table, drafts / f"{name}.csv")
         if not options.csv_only:
-            _write.workbook(tables | _explanations(source, tables), drafts / results.workbook)
+            _write.workbook(tables | _explanations(view, tables), drafts / results.workbook)
             if not options.no_figures:
-                failures |= _save_figures(source, results.plots, drafts, options.formats)
+                failures |= _save_figures(view, results.plots, drafts, options.formats)
             if results.model:
                 failures |= _save_model(adata, results, drafts / results.model, options)
-            source = replace(source, figures=source.figures and not failures)
-            failures |= _attempt("report", lambda: folder.add_to_report(make_part(source)))
+            view = replace(view, figures=view.figures and not failures)
+            failures |= _attempt("report", lambda: folder.add_to_report(make_part(view)))
     click.echo(results.text)
     if failures:
         first = next(iter(failures.values()))
@@ -59,17 +59,17 @@ def deliver(adata: AnnData, results: Results, folder: Folder) -> None:
         raise ValueError(f"Only the other files were written. {causes}") from first
 
 
-def _explanations(source: Source, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    settings = {"markerboost": __version__, **source.settings()}
+def _explanations(view: ResultView, tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    settings = {"markerboost": __version__, **view.settings()}
     has_genes = any("names" in table for table in tables.values())
     return {
         "settings": pd.DataFrame(settings.items(), columns=["setting", "value"]),
-        "columns": explained(tables, source.symbol_column() if has_genes else None),
+        "columns": explained(tables, view.symbol_column() if has_genes else None),
     }
 
 
 def _save_figures(
-    source: Source, plots: Mapping[str, str], folder: Path, formats: Sequence[str]
+    view: ResultView, plots: Mapping[str, str], folder: Path, formats: Sequence[str]
 ) -> Failures:
     # Imported here, so that a command without figures does not load matplotlib.
     from ..pl._layout import TooLargeError
@@ -77,7 +77,7 @@ def _save_figures(
 
     failures: Failures = {}
     for name, function in plots.items():
-        draw = partial(source.draw, function)
+        draw = partial(view.draw, function)
         paths = [folder / f"{name}.{suffix}" for suffix in formats]
         failures |= _attempt(f"{name} figure", partial(_figures.save, draw, paths), TooLargeError)
     return failures

@@ -13,7 +13,7 @@ from natsort import natsorted
 from .. import get, tl
 from .._inputs.expression import takes_raw
 from .._report import report
-from .._report.source import Source
+from .._report.view import ResultView
 from .._results.annotation import read_labels
 from .._results.model import load_model
 from ._deliver import Results, deliver
@@ -160,7 +160,7 @@ def panel(options: PanelOptions) -> None:
             "panel_confusion": get.confusion_df(adata, key=key).reset_index(allow_duplicates=True),
         }
         accuracy, f1 = genes[["accuracy", "macro_f1"]].iloc[-1]
-        names = " ".join(Source(adata, key, symbols).genes(get.panel_df)["names"])
+        names = " ".join(ResultView(adata, key, symbols).genes(get.panel_df)["names"])
         results = Results(
             key=key,
             tables=tables,
@@ -217,7 +217,7 @@ def autoencoder(options: AutoencoderOptions) -> None:
             tl.stability(adata, key=key, rng=options.rng, n_jobs=options.n_jobs, **given)
             checks["program_stability"] = get.stability_df(adata, key=key, gene_symbols=symbols)
         summary = get.summary_df(adata, key=key)
-        genes = Source(adata, key, symbols).genes(get.markers_df)
+        genes = ResultView(adata, key, symbols).genes(get.markers_df)
         rising = genes[genes["coefficient"] > 0].groupby("group")["names"].agg(" ".join)
         lines = [
             f"{row.group}  {rising.get(row.group, f'({row.reason})')}"
@@ -292,7 +292,7 @@ def _names(adata: AnnData, key: str, options: FitOptions) -> pd.DataFrame | None
 
 
 def _signatures_text(adata: AnnData, gene_symbols: str | None = None) -> str:
-    shown = Source(adata, "markerboost", gene_symbols).symbol_column()
+    shown = ResultView(adata, "markerboost", gene_symbols).symbol_column()
     signatures = get.marker_dict(adata, gene_symbols=shown)
     summary = get.summary_df(adata)
     genes = [" ".join(signatures[row.group]) or f"({row.reason})" for row in summary.itertuples()]

@@ -10,7 +10,7 @@ from anndata import AnnData
 from .. import _checks, _results
 from .._inputs.genes import find_genes
 from .._matrix.threads import serial_blas
-from .._methods.signatures import Side
+from .._methods.signatures import SideMeans
 from .._methods.statuses import Statuses, find_statuses
 from .._results.tables import comparison
 from ._names import named
@@ -120,5 +120,5 @@ def genes_df(
 def _not_fitted(n_genes: int) -> Statuses:
     unknown = np.full(n_genes, np.nan)
     statuses = np.full(n_genes, "not fitted", object)
-    side = Side(unknown, unknown)
+    side = SideMeans(unknown, unknown)
     return Statuses(statuses, np.full(n_genes, -1), unknown, side, side)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from .. import _checks
 from .._inputs.arrays import finite_array
 from ._layout import Heading, check_count
-from ._path_panels import Panel, draw_panels
+from ._path_panels import PathPanel, draw_panels
 
 
 def plot_boosting_coefficient_paths(
@@ -44,7 +44,7 @@ def plot_boosting_coefficient_paths(
         moved = np.flatnonzero(path.any(axis=0))
         lines = path[:, moved]
         order = np.argsort(-np.abs(lines[-1]), kind="stable")
-        panels.append(Panel(Heading(title), lines[:, order], [names[j] for j in moved[order]]))
+        panels.append(PathPanel(Heading(title), lines[:, order], [names[j] for j in moved[order]]))
     figure = draw_panels(panels, "Coefficient", n_labels, ncols)[0].figure
     assert isinstance(figure, Figure)
     return figure

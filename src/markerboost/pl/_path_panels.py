@@ -31,14 +31,18 @@ _COLOURS = [
 ]
 
 
-class Panel(NamedTuple):
+class PathPanel(NamedTuple):
     heading: Heading
     path: Floats  # steps × genes, the most important gene first
     names: Sequence[Any]
 
 
 def draw_panels(
-    panels: Sequence[Panel], quantity: str, n_labels: int, ncols: int | None, ax: Axes | None = None
+    panels: Sequence[PathPanel],
+    quantity: str,
+    n_labels: int,
+    ncols: int | None,
+    ax: Axes | None = None,
 ) -> list[Axes]:
     _checks.whole_number("n_labels", n_labels, least=0)
     labels = [list(map(layout.one_line, panel.names[:n_labels])) for panel in panels]

@@ -10,7 +10,7 @@ from .. import get
 from ._docs import shared_docs
 from ._groups import coefficient_units, gene_column, panel_headings
 from ._layout import finish
-from ._path_panels import Panel, draw_panels
+from ._path_panels import PathPanel, draw_panels
 
 
 @shared_docs
@@ -47,7 +47,7 @@ def paths(
     panels = []
     for heading in headings:
         if heading.name not in by_group:
-            panels.append(Panel(heading, np.empty((0, 0)), []))
+            panels.append(PathPanel(heading, np.empty((0, 0)), []))
             continue
         changes = by_group[heading.name]
         ranks, firsts, columns = np.unique(changes["rank"], return_index=True, return_inverse=True)
@@ -56,5 +56,5 @@ def paths(
         latest[changes["step"] - 1, columns] = np.arange(len(changes)) + 1
         path = np.append(0.0, changes["coefficient"])[np.maximum.accumulate(latest)]
         path *= units[markers["group"] == heading.name].to_numpy()[ranks - 1]
-        panels.append(Panel(heading, path, changes[column].iloc[firsts].tolist()))
+        panels.append(PathPanel(heading, path, changes[column].iloc[firsts].tolist()))
     return finish(draw_panels(panels, quantity, n_labels, ncols, ax), show)

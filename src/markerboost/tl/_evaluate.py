@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.accessors import column_name
-from .._inputs.cells import take_samples
+from .._inputs.cells import take_unit_column
 from .._inputs.scale import training_scale
 from .._matrix.threads import serial_blas
 from .._methods.evaluation import genes_by_fold, held_out_scores
@@ -60,7 +60,7 @@ def evaluate(
     inputs, filters, solver = _results.stored_fit(adata, result, n_jobs, fit_all=True)
     dataset, strata = inputs.dataset, inputs.strata()
     sample_key = inputs.params["sample_key"] if sample_key is None else sample_key
-    units = take_samples(adata, sample_key, strata >= 0)
+    units = take_unit_column(adata, sample_key, strata >= 0)
     random = np.random.default_rng(rng)
     split = folds(dataset.matrix.draw_order(), strata, units, n_folds, random)
     genes = genes_by_fold(

@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.accessors import column_name
-from .._inputs.cells import take_samples
+from .._inputs.cells import take_unit_column
 from .._inputs.contrasts import Groups
 from .._inputs.dataset import DataOptions, take_inputs
 from .._inputs.panel import PanelOptions, take_panel_inputs
@@ -111,7 +111,7 @@ def panel(
     )
     inputs = take_inputs(adata, Groups(groupby=groupby, groups=groups, reference=reference), data)
     taken = take_panel_inputs(inputs, options)
-    units = take_samples(adata, sample_key, np.isin(inputs.dataset.labels, taken.labels))
+    units = take_unit_column(adata, sample_key, np.isin(inputs.dataset.labels, taken.labels))
     split = folds(
         taken.dataset.matrix.draw_order(),
         inputs.strata()[taken.cells],

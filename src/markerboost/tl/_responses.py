@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from .. import _checks, _results
-from .._inputs.conditions import take_conditions_within
+from .._inputs.conditions import take_conditions
 from .._inputs.contrasts import Groups
 from .._inputs.dataset import DataOptions, take_inputs
 from .._matrix.threads import serial_blas
@@ -95,7 +95,7 @@ def responses(
         n_jobs=n_jobs,
     )
     conditions = Groups(groupby=groupby, groups=groups, reference=reference)
-    question = take_conditions_within(adata, conditions, within)
+    question = take_conditions(adata, conditions, within)
     inputs = take_inputs(adata, question, data)
     if sample_key is None:
         _checks.logger.warning(

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from .. import _checks, _results
 from .._inputs.accessors import column_name
-from .._inputs.cells import take_samples
+from .._inputs.cells import take_unit_column
 from .._matrix.threads import serial_blas
 from .._methods.autoencoder.stability import find_latent_stability
 from .._methods.stability import Subsampling, find_stability, units_higher
@@ -60,7 +60,7 @@ def stability(
     result = _results.read(adata, key)
     inputs, filters, solver = _results.stored_fit(adata, result, n_jobs)
     sample_key = inputs.params["sample_key"] if sample_key is None else sample_key
-    units = take_samples(adata, sample_key, inputs.dataset.labels >= 0)
+    units = take_unit_column(adata, sample_key, inputs.dataset.labels >= 0)
     random = np.random.default_rng(rng)
     markers = result.table("markers")
     frequencies = None

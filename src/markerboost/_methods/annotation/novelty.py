@@ -36,7 +36,7 @@ _LOST_ALONE = 0.4
 _STANDARD_ERRORS_ALONE = 1.8
 
 
-class Evidence(NamedTuple):
+class Novelty(NamedTuple):
     """Per cell, of its neighbourhood against its group. Gains and losses are mean top z-scores."""
 
     misfit: Floats  # the distance per gene, less what sampling explains
@@ -48,7 +48,7 @@ class Evidence(NamedTuple):
 
 def gather_evidence(
     discriminant: Discriminant, values: Array, ceilings: Floats, graph: sparse.csr_array
-) -> Evidence:
+) -> Novelty:
     """`values` has the classifier's genes, then others whose highest group means are `ceilings`."""
     groups = discriminant.groups
     n_genes = len(groups.noise)
@@ -63,14 +63,14 @@ def gather_evidence(
     sampling = (step @ step).power(2) @ scores.scatter + _CHOSEN / groups.sizes[scores.best]
 
     ceilings = np.append(groups.means.max(axis=0), ceilings)
-    evidence = np.empty((len(Evidence._fields), len(values)))
+    evidence = np.empty((len(Novelty._fields), len(values)))
     markers = _marker_weights(discriminant)
     for group in np.unique(scores.best):
         cells = np.flatnonzero(scores.best == group)
         evidence[:, cells] = _compare(
             discriminant, group, markers[group], smooth[cells], sampling[cells, None], ceilings
         )
-    return Evidence(*evidence)
+    return Novelty(*evidence)
 
 
 def _compare(
@@ -80,7 +80,7 @@ def _compare(
     profiles: Array,
     sampling: Floats,
     ceilings: Floats,
-) -> Evidence:
+) -> Novelty:
     groups = discriminant.groups
     means, variances = groups.means[group], groups.variances[group]
     # Lower depth scales a whole profile down.
@@ -105,7 +105,7 @@ def _compare(
     floor = (groups.unit / 10) ** 2
     z = residuals / np.sqrt(variances * sampling + (groups.factors**2).sum(axis=1) / 2 + floor)
     above = (profiles - ceilings) / np.sqrt(np.abs(ceilings) * groups.unit * sampling + floor)
-    return Evidence(
+    return Novelty(
         misfit=np.sqrt(misfit.clip(0)),
         silenced=silenced,
         loss=_top(-z),
@@ -116,7 +116,7 @@ def _compare(
 
 def are_new(
     discriminant: Discriminant,
-    evidence: Evidence,
+    evidence: Novelty,
     best: Ints,
     tolerances: Floats,
     strictness: float,

@@ -48,7 +48,7 @@ def train(dataset: Dataset, genes: Ints, tiebreakers: bool) -> Reference:
     dataset = dataset.take_rows(training_cells(dataset.matrix, dataset.labels))
     dataset = replace(dataset, matrix=copied(dataset.matrix))
     matrix, labels = dataset.matrix, dataset.labels
-    design = Design.of_dataset(dataset)
+    design = Design.of(dataset)
     n_core = len(genes)
     if tiebreakers:
         genes, n_core = add_tiebreakers(design, genes)

@@ -34,7 +34,7 @@ class Cells(NamedTuple):
         """Two passes over the sample."""
         rows = subsample(dataset.matrix, dataset.labels, MOST_CELLS)
         sample = dataset.take_rows(rows)
-        design = Design.of_dataset(replace(sample, values=sample.values[:, :0]))
+        design = Design.of(replace(sample, values=sample.values[:, :0]))
         genes = np.union1d(_variable_genes(design), mandatory[design.usable[mandatory]])
         if len(genes) < 2:
             raise ValueError("Fewer than two allowed genes vary and are detected in enough cells.")

@@ -30,7 +30,7 @@ class Encoder(NamedTuple):
         return Encoder(self.genes[present], weights, self.means[present], covariance), retained
 
     def scores(self, columns: Matrix, covariates: Covariates, unit: float = 1.0) -> Floats:
-        """Of cells whose `columns` times `unit` are the genes. The covariates leave the mean."""
+        """Of cells whose `columns` times `unit` are the genes. Adjusting keeps the mean."""
         if not len(self.genes):
             return np.zeros((columns.shape[0], self.weights.shape[1]))
         scores = columns.dot(unit * self.weights) - self.means @ self.weights

@@ -26,7 +26,7 @@ class Fit(NamedTuple):
 def optimum(
     matrix: Matrix, loss: Loss, *, alpha: float, reg_lambda: float, tol: float, max_rounds: int
 ) -> Fit:
-    design = Design.of_dataset(Dataset.of(matrix))
+    design = Design.of(Dataset.of(matrix))
     gene_tolerances, bias_tolerances = _tolerances(design, loss, alpha, tol)
     weights = np.zeros(gene_tolerances.shape)
     bias = np.zeros(len(weights))

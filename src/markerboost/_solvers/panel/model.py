@@ -32,7 +32,7 @@ class Scatter(NamedTuple):
     sizes: Ints
 
 
-class Groups(NamedTuple):
+class GroupModel(NamedTuple):
     """The groups, on the genes of a pool."""
 
     means: Floats  # groups × genes
@@ -104,11 +104,13 @@ class Groups(NamedTuple):
 
     def gains(self, means: Floats, variances: Floats, distances: Floats) -> Floats:
         """By how much each gene would lower the summed error, from its conditional moments."""
-        return self.errors(distances).sum() - _errors_after(self, means, variances, distances)
+        return self.errors(distances).sum() - _summed_errors(self, means, variances, distances)
 
 
 @kernel(fastmath={"contract", "nnan", "nsz"})
-def _errors_after(groups: Groups, means: Floats, variances: Floats, distances: Floats) -> Floats:
+def _summed_errors(
+    groups: GroupModel, means: Floats, variances: Floats, distances: Floats
+) -> Floats:
     """The sum of `errors` after `added_distances` of each gene, without the large table between."""
     ratios = groups.variance_ratios
     total = np.zeros(len(variances))

@@ -7,7 +7,7 @@ from scipy.linalg import solve_triangular
 
 from ..._types import Floats, Ints
 from .limits import Limits
-from .model import Groups
+from .model import GroupModel
 
 N_BACKUPS = 3
 # Backups whose means over the groups correlate this well with the gene's come before all others.
@@ -24,7 +24,7 @@ class Roles(NamedTuple):
     backups: Ints  # best first
 
 
-def find_roles(groups: Groups, limits: Limits, genes: Ints) -> Roles:
+def find_roles(groups: GroupModel, limits: Limits, genes: Ints) -> Roles:
     factor, loadings, effects = groups.whitened(genes)
     added = groups.added_distances(genes, effects)
     distances = added.cumsum(axis=0)
@@ -54,7 +54,7 @@ def find_roles(groups: Groups, limits: Limits, genes: Ints) -> Roles:
     return Roles(-np.diff(errors, axis=0), weights, pairs, losses, backups)
 
 
-def _pair(groups: Groups, gene: int, added: Floats, distances: Floats) -> list[int]:
+def _pair(groups: GroupModel, gene: int, added: Floats, distances: Floats) -> list[int]:
     """From the distances that the gene `added`, and those after it."""
     before = distances - added
     means = groups.means[:, gene]
@@ -69,7 +69,7 @@ def _pair(groups: Groups, gene: int, added: Floats, distances: Floats) -> list[i
 
 
 def _backups(
-    groups: Groups, limits: Limits, genes: Ints, row: int, pair: Ints, gains: Floats
+    groups: GroupModel, limits: Limits, genes: Ints, row: int, pair: Ints, gains: Floats
 ) -> Ints:
     """Of the genes that part the same pair the same way, the best that keep to the limits."""
     means = groups.means

@@ -17,7 +17,7 @@ _FEWEST_PER_GROUP = 50
 _TILE = 2048  # cells whose residuals are held at once
 
 
-class Sample(NamedTuple):
+class CellSample(NamedTuple):
     dataset: Dataset  # of these cells alone
     cells: Ints  # in the data set that they were drawn from
     genes: Ints  # sorted

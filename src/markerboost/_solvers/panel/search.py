@@ -8,14 +8,14 @@ import numpy as np
 
 from ..._types import Bools, Ints
 from .limits import Limits
-from .model import Groups
+from .model import GroupModel
 
 _SWAP_PASSES = 2
 _MOST_SWAPPED = 128
 _TIE = 1e-10
 
 
-def search(groups: Groups, limits: Limits, n_fixed: int, n_wanted: int) -> Ints:
+def search(groups: GroupModel, limits: Limits, n_fixed: int, n_wanted: int) -> Ints:
     """The first `n_fixed` genes of the pool and then the best others, as places in it.
 
     There are fewer than `n_wanted` others only if no more are allowed.
@@ -35,7 +35,7 @@ def search(groups: Groups, limits: Limits, n_fixed: int, n_wanted: int) -> Ints:
 class _Selection:
     """Chosen genes, and the means and variances of all genes given those: a partial Cholesky."""
 
-    def __init__(self, groups: Groups, fixed: Bools, genes: list[int], size: int) -> None:
+    def __init__(self, groups: GroupModel, fixed: Bools, genes: list[int], size: int) -> None:
         places = np.array(genes, int)
         _, loadings, effects = groups.whitened(places)
         self.groups = groups
@@ -76,7 +76,7 @@ class _Selection:
 
 
 def _forward(
-    groups: Groups, limits: Limits | None, fixed: Bools, among: Bools, size: int
+    groups: GroupModel, limits: Limits | None, fixed: Bools, among: Bools, size: int
 ) -> list[int]:
     selection = _Selection(groups, fixed, [], size)
     for n_slots in range(size, 0, -1):
@@ -87,7 +87,7 @@ def _forward(
     return selection.genes
 
 
-def _swapped(groups: Groups, limits: Limits, fixed: Bools, genes: list[int]) -> list[int]:
+def _swapped(groups: GroupModel, limits: Limits, fixed: Bools, genes: list[int]) -> list[int]:
     """Choose each gene anew: an early pick may be the second best once the others are in."""
     n_unchanged = 0
     for _ in range(_SWAP_PASSES * len(genes)):

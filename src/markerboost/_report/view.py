@@ -28,7 +28,7 @@ class Image(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class ResultView:
     adata: AnnData
     key: str
     gene_symbols: str | None = None

@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -58,3 +59,10 @@ def test_a_bad_table_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=message):
         read_table(tmp_path / name)
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "map.csv").write_text("human,mouse\nCD4,Cd4\n")
+    assert read_table(Path("~/map.csv"))["mouse"].tolist() == ["Cd4"]

@@ -15,7 +15,9 @@ from .._solvers.panel.sample import CellSample
 from .._solvers.panel.search import search
 from .._types import Array, Bools, Ints
 from .panel_scores import PanelScores, score_panels
-from .splits import Split
+from .splits import folds
+
+_N_FOLDS = 3
 
 
 class Panel(NamedTuple):
@@ -28,8 +30,11 @@ class Panel(NamedTuple):
     scores: PanelScores
 
 
-def find_panel(dataset: Dataset, brief: Brief, split: Split) -> Panel:
+def find_panel(
+    dataset: Dataset, brief: Brief, *, strata: Ints, units: Ints | None, random: np.random.Generator
+) -> Panel:
     """For a data set whose cells all have a label, and whose labels all have cells."""
+    split = folds(dataset.matrix.draw_order(), strata, units, _N_FOLDS, random)
     everything = np.ones(dataset.n_labels, bool)
     sums = BlockSums(dataset, [Contrast("", everything, ~everything)], split.blocks)
     [design] = sums.designs().values()
@@ -46,9 +51,9 @@ def find_panel(dataset: Dataset, brief: Brief, split: Split) -> Panel:
     drafts = list(map_threads(draft_fold, [*split.subsets], n_jobs)) if brief.n_wanted else []
     pools = [brief.include, draft.pool, *(fold.pool for fold in drafts)]
     sample = CellSample.read(dataset, np.concatenate(pools), brief.n_genes)
-    folds = split.blocks[sample.cells]
+    fold_of = split.blocks[sample.cells]
 
-    groups, places = _choose(brief, draft, sample, np.arange(len(folds)))
+    groups, places = _choose(brief, draft, sample, np.arange(len(fold_of)))
     genes = _genes(brief, draft, places)
     _check(brief, draft, places)
     roles = _renumbered(find_roles(groups, draft.limits, places), draft.pool, places, genes)
@@ -56,14 +61,14 @@ def find_panel(dataset: Dataset, brief: Brief, split: Split) -> Panel:
     def choose_in_fold(fold: int) -> Ints:
         if not brief.n_wanted:
             return genes
-        _, places = _choose(brief, drafts[fold], sample, np.flatnonzero(folds != fold))
+        _, places = _choose(brief, drafts[fold], sample, np.flatnonzero(fold_of != fold))
         return _genes(brief, drafts[fold], places)
 
     n_folds = len(split.subsets)
     by_fold = list(progress(map_threads(choose_in_fold, range(n_folds), n_jobs), n_folds, "Panel"))
     scores = score_panels(
         sample,
-        folds,
+        fold_of,
         dataset.sizes,
         by_fold=by_fold,
         genes=genes,

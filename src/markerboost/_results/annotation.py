@@ -10,7 +10,7 @@ from anndata import AnnData
 from .. import _checks
 from .._inputs.cells import obs_column
 from .._inputs.expression import check_anndata
-from .._methods.annotation.decisions import Labels, surest_branches
+from .._methods.annotation.decisions import Decisions, surest_branches
 from .._methods.annotation.labelling import Status
 from .._methods.annotation.query import Annotation
 from .._solvers.groups import label_sizes
@@ -50,7 +50,7 @@ def write_annotation(
     key: str,
     model: MarkerModel,
     annotation: Annotation,
-    labels: Labels,
+    labels: Decisions,
     *,
     gene_names: Array,
     record: dict[str, Any],
@@ -84,7 +84,7 @@ def write_annotation(
 
 
 def _tabulate_populations(
-    codes: Array, labels: Labels, annotation: Annotation, groups: list[str], gene_names: Array
+    codes: Array, labels: Decisions, annotation: Annotation, groups: list[str], gene_names: Array
 ) -> tuple[pd.Categorical, dict[str, Any]]:
     """They are numbered from the largest down."""
     sizes = label_sizes(codes, len(annotation.markers))

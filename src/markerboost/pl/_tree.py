@@ -10,7 +10,8 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from .._results.trees import Tree, read_tree
+from .._results.branches import Tree
+from .._results.trees import read_tree
 from .._types import Floats
 from ..get._tables import shown_genes
 from . import _layout as layout

@@ -15,7 +15,7 @@ from .._inputs.genes import gene_names, symbol_column
 from .._inputs.matching import find_in_query
 from .._inputs.scale import check_totals, take_query
 from .._matrix.threads import serial_blas
-from .._methods.annotation.decisions import Labels, confused_pairs
+from .._methods.annotation.decisions import Decisions, confused_pairs
 from .._methods.annotation.labelling import Status
 from .._methods.annotation.query import Annotation, Query, fewest_genes
 from .._types import Ints
@@ -107,7 +107,7 @@ def annotate(
         strictness=strictness,
     )
     annotation = cells.label() if adapt else cells.label_alone()
-    labels = Labels.of(annotation.calls)
+    labels = Decisions.of(annotation.calls)
     if clusters is not None:
         labels = labels.by_majority(clusters)
     record = {
@@ -177,7 +177,7 @@ def _account_for_genes(
     }
 
 
-def _announce(query: AnnData, key: str, labels: Labels) -> None:
+def _announce(query: AnnData, key: str, labels: Decisions) -> None:
     unknown = labels.status == Status.UNKNOWN_TYPE
     if not (labels.status == Status.ASSIGNED).any():
         cause = "none is of a type that the model knows. Is the query from another tissue?"

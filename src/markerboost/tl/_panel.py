@@ -14,12 +14,9 @@ from .._inputs.dataset import DataOptions, take_inputs
 from .._inputs.panel import PanelOptions, take_panel_inputs
 from .._matrix.threads import serial_blas
 from .._methods.panel import find_panel
-from .._methods.splits import folds
 from .._results.tables import Table
 from ._docs import shared_docs
 from ._fit import copied
-
-_FOLDS = 3
 
 
 @shared_docs
@@ -112,14 +109,14 @@ def panel(
     inputs = take_inputs(adata, Groups(groupby=groupby, groups=groups, reference=reference), data)
     taken = take_panel_inputs(inputs, options)
     units = take_unit_column(adata, sample_key, np.isin(inputs.dataset.labels, taken.labels))
-    split = folds(
-        taken.dataset.matrix.draw_order(),
-        inputs.strata()[taken.cells],
-        None if units is None else units[taken.cells],
-        _FOLDS,
-        np.random.default_rng(rng),
+    found = find_panel(
+        taken.dataset,
+        taken.brief,
+        strata=inputs.strata()[taken.cells],
+        units=None if units is None else units[taken.cells],
+        random=np.random.default_rng(rng),
     )
-    tables = _results.tabulate_panel(inputs, taken, find_panel(taken.dataset, taken.brief, split))
+    tables = _results.tabulate_panel(inputs, taken, found)
     _warn(tables, options)
 
     params = {"method": "panel", "sample_key": column_name(sample_key, "obs"), **taken.params}

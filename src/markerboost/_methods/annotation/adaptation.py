@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._types import Array, Floats, Ints
-from .classifier import Discriminant, Scores, Values
+from .classifier import CellScores, Discriminant, Values
 from .geometry import averaging, membership
 
 _ROUNDS = 4
@@ -72,7 +72,9 @@ def adapt(
     return adapted
 
 
-def probabilities(adapted: Discriminant, values: Values, trained: Scores, shift: float) -> Floats:
+def probabilities(
+    adapted: Discriminant, values: Values, trained: CellScores, shift: float
+) -> Floats:
     """A classifier that was adapted to these very cells fits them well, right or wrong.
     So a cell's distance from the training data sets its certainty."""
     scores = adapted.score(values)._replace(scatter=trained.scatter)

@@ -59,7 +59,7 @@ class Classifier:
             variances=self.variances[:, genes],
             noise=self.noise[genes],
             factors=self.factors[genes],
-            temperature=min(self.temperature**share**0.25, self.temperature),
+            temperature=min(self.temperature ** (share**0.25), self.temperature),
             n_core=len(genes),
             softmax=None if self.softmax is None else self._softmax_on(self.softmax, genes),
         )
@@ -89,7 +89,7 @@ class Classifier:
         return Discriminant(scaled, float(lengths.mean()), damping)
 
 
-class Scores(NamedTuple):
+class CellScores(NamedTuple):
     margins: Floats  # cells × groups log likelihoods, up to a constant per cell
     best: Ints
     scales: Floats  # that bring the cells to the common length
@@ -143,7 +143,7 @@ class Discriminant:
         shared = self.groups.factors.T @ weights
         return np.sqrt((independent + pair_distances(shared.T @ shared)).clip(0))
 
-    def score(self, values: Values) -> Scores:
+    def score(self, values: Values) -> CellScores:
         groups = self.groups
         squares = _squared_lengths(values)
         scales = self.length / np.sqrt(squares + self.damping)
@@ -154,9 +154,9 @@ class Discriminant:
             scales**2 * squares - 2 * scales * products + _squared_lengths(groups.means)[best]
         )
         usual = np.maximum(groups.variances.sum(axis=1), groups.noise.sum() / 2)
-        return Scores(margins, best, scales, np.maximum(distances / usual[best], 1.0))
+        return CellScores(margins, best, scales, np.maximum(distances / usual[best], 1.0))
 
-    def probabilities(self, scores: Scores, drift: float = 0.0) -> Floats:
+    def probabilities(self, scores: CellScores, drift: float = 0.0) -> Floats:
         """A cell that is noisier than the training cells, as at low depth, is less certain.
 
         `drift` is how far a shift may have carried cells, as a share of the way between any groups.

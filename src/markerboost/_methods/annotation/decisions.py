@@ -16,7 +16,7 @@ CONFUSED = 0.2
 _SURE = 0.9  # the probability of a branch that is reported
 
 
-class Labels(NamedTuple):
+class Decisions(NamedTuple):
     """Per cell."""
 
     best: Ints
@@ -24,7 +24,7 @@ class Labels(NamedTuple):
     status: Array
 
     @classmethod
-    def of(cls, calls: Calls) -> Labels:
+    def of(cls, calls: Calls) -> Decisions:
         probabilities = calls.probabilities
         return cls(probabilities.argmax(axis=1), probabilities.max(axis=1), calls.status)
 
@@ -32,7 +32,7 @@ class Labels(NamedTuple):
     def codes(self) -> Ints:
         return np.where(self.status == Status.ASSIGNED, self.best, -1)
 
-    def by_majority(self, clusters: Ints) -> Labels:
+    def by_majority(self, clusters: Ints) -> Decisions:
         """Each cluster's commonest label, or none, and its share. Cells in no cluster stay."""
         winners = _commonest(self.codes + 1, clusters) - 1
         agrees = np.bincount(clusters + 1, self.codes == winners)
@@ -43,7 +43,7 @@ class Labels(NamedTuple):
             shares,
             np.where(winners >= 0, Status.ASSIGNED, cause),
         )
-        return Labels(*(np.where(clusters < 0, *pair) for pair in zip(self, voted, strict=True)))
+        return Decisions(*(np.where(clusters < 0, *pair) for pair in zip(self, voted, strict=True)))
 
 
 def _commonest(codes: Array, clusters: Ints, weights: Array | None = None) -> Ints:
@@ -53,7 +53,7 @@ def _commonest(codes: Array, clusters: Ints, weights: Array | None = None) -> In
     return votes.argmax(axis=1)[clusters + 1]
 
 
-def surest_branches(probabilities: Floats, labels: Labels, branches: Sequence[Ints]) -> Ints:
+def surest_branches(probabilities: Floats, labels: Decisions, branches: Sequence[Ints]) -> Ints:
     """Each cell's label if that is sure, or else the smallest sure branch above it, or -1.
 
     Branches are numbered after the groups.

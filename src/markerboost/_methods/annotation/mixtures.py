@@ -3,13 +3,13 @@
 import numpy as np
 
 from ..._types import Floats
-from .classifier import Discriminant, Scores
+from .classifier import CellScores, Discriminant
 
 _LEAST_SHARE = 0.25  # of the way from one group to the other
 _FEW_CELLS = 10  # a group of this size doubles the spread, which it has hardly shown
 
 
-def mixtures(trained: Discriminant, scores: Scores) -> tuple[Floats, Floats]:
+def mixtures(trained: Discriminant, scores: CellScores) -> tuple[Floats, Floats]:
     """How many standard deviations each cell lies towards a second group, if it is well on the way
     there; and probabilities that are split between the two."""
     cells = np.arange(len(scores.best))

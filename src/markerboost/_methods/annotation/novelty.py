@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ..._types import Array, Bools, Floats, Ints
 from .adaptation import trust
-from .classifier import Discriminant, Scores, own_products
+from .classifier import CellScores, Discriminant, own_products
 from .geometry import averaging
 
 # The genes were chosen for their means, which are thus this many times as uncertain as others.
@@ -138,7 +138,7 @@ def are_new(
 
 
 def are_new_alone(
-    discriminant: Discriminant, values: sparse.csr_array, scores: Scores, strictness: float
+    discriminant: Discriminant, values: sparse.csr_array, scores: CellScores, strictness: float
 ) -> Bools:
     """Each cell by itself: whether it has lost much of its group's specific markers."""
     groups = discriminant.groups

@@ -57,6 +57,14 @@ def test_a_cluster_takes_the_name_of_one_that_was_dropped(study):
     mb.pl.responses(study, show=False)
 
 
+def test_the_order_of_categories_leaves_the_evidence_for_a_split(study):
+    before = mb.get.splits_df(study)
+    types = study.obs["cell_type"]
+    study.obs["cell_type"] = types.cat.reorder_categories(types.cat.categories[::-1])
+    mb.tl.tree(study, "cell_type")
+    pd.testing.assert_frame_equal(mb.get.splits_df(study), before, rtol=1e-3)
+
+
 @pytest.mark.parametrize("uns_merge", [None, "same"])
 def test_joined_objects_get_a_tree_again(study, uns_merge):
     other = study[450:].copy()
@@ -93,3 +101,16 @@ def test_a_lazily_read_query_is_labelled(study, tmp_path):
     widths = [[bar.get_width() for bar in ax.patches] for ax in drawn]
     assert widths[0] == widths[1]
     assert mb.get.populations_df(lazy).empty
+
+
+def test_a_report_goes_on_past_a_tree_whose_clusters_changed(study, tmp_path):
+    study.obs["cell_type"] = study.obs["donor"]
+    mb.report(study, tmp_path / "report.html", figures=False)
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("is stale") == 3
+    assert "new 1" in page
+
+
+def test_a_report_shows_a_tree_whose_genes_were_dropped(study, tmp_path):
+    mb.report(study[:, :20].copy(), tmp_path / "report.html", figures=False)
+    assert "is stale" not in (tmp_path / "report.html").read_text()

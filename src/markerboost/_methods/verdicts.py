@@ -147,8 +147,8 @@ def _held_out_projection(values: Array, is_right: Bools) -> Floats:
     """Each cell on a discriminant that was fitted without it, with the sides' means at 0 and 1."""
     n = len(values)
     sides = is_right.astype(np.int64)
-    folds = np.empty(n, np.int64)
-    folds[np.argsort(sides, kind="stable")] = np.arange(n) % _N_FOLDS
+    # Each side counts its own cells, so it plays no part which is called the right one.
+    folds = (np.where(is_right, is_right.cumsum(), (~is_right).cumsum()) - 1) % _N_FOLDS
     # Folds × sides × cells: who trains.
     trains = (folds != np.arange(_N_FOLDS)[:, None, None]) & (sides == np.arange(2)[:, None])
     sizes = trains.sum(axis=2)

@@ -49,7 +49,7 @@ def make_part(view: ResultView) -> Part:
         if method == "annotate":
             read_labels(view.adata, view.key)
         else:
-            get.summary_df(view.adata, key=view.key)
+            (get.splits_df if method == "tree" else get.summary_df)(view.adata, key=view.key)
             result = view.result()
             values |= {"params": result.params, "stored": result.stored}
     except ValueError as error:
@@ -119,7 +119,7 @@ def _trust(summary: dict[str, Any]) -> str:
 
 
 def _tree(view: ResultView) -> Values:
-    splits = get.splits_df(view.adata, key=view.key, gene_symbols=view.symbol_column())
+    splits = get.splits_df(view.adata, key=view.key, gene_symbols=view.gene_symbols)
     result, tree = read_tree(view.adata, view.key)
     groups = tree.groups(0)
     names = _names(view)

@@ -275,6 +275,14 @@ def test_genes_that_a_join_filled_with_zeros_count_as_missing(fitted, counts):
     np.testing.assert_allclose(encoded(filled, fitted), expected, atol=1e-6)
 
 
+def test_joined_studies_are_scored_on_the_genes_that_each_measured(fitted, counts):
+    half = counts.n_obs // 2
+    studies = [counts[:half].copy(), counts[half:, np.arange(counts.n_vars) % 3 > 0].copy()]
+    expected = np.vstack([encoded(study, fitted) for study in studies])
+    joined = ad.concat(studies, join="outer", fill_value=0)
+    np.testing.assert_allclose(encoded(joined, fitted), expected, atol=1e-6)
+
+
 def test_the_dot_plot_marks_genes_that_count_against_a_dimension():
     adata = fit(mb.datasets.simulate(400, 200, 2))
     markers = mb.get.markers_df(adata, "dim_0", key=KEY)

@@ -15,7 +15,7 @@ from .._matrix import Matrix
 from .._methods.annotation.gaps import find_gap
 from .._methods.annotation.labelling import sample_rows
 from .._methods.annotation.query import Scale
-from .._methods.autoencoder.encoder import Encoder
+from .._methods.autoencoder.encoder import Encoder, adjusted
 from .._methods.autoencoder.fit import Autoencoder
 from .._types import Array, Floats, Ints
 from . import store
@@ -50,24 +50,33 @@ class StoredEncoder(NamedTuple):
             detection=np.asarray(entry["detection"]),
         )
 
-    def without_filled(self, query: Matrix, places: Ints) -> Ints:
-        """The genes' `places` in a query, with -1 for those that a join filled with zeros."""
-        if self.scale.kind == "signed":
-            return places
+    def parts(self, query: Matrix, places: Ints, most: int = 8) -> list[tuple[Ints, Ints]]:
+        """Sets of a query's cells, each with -1 in `places` for genes that a join filled in."""
+        cells = np.arange(query.shape[0])
+        if self.scale.kind == "signed" or not most:
+            return [(cells, places)]
         # There are no groups to ask. Any half of the cells has the gene at least this often.
         rates = 2 * self.detection - 1
         common = (places >= 0) & (rates > 0)
         sample = query.take_rows(sample_rows(query)).to_csr()
         gap = find_gap(sample, places[common], rates[common])
-        if gap is None or len(gap.witnesses):
-            return places
-        return np.where(gap.absent[places], -1, places)
+        if gap is None:
+            return [(cells, places)]
+        lacking = np.where(gap.absent[places], -1, places)
+        if not len(gap.witnesses):
+            return [(cells, lacking)]
+        inside = gap.cells_in(query)
+        return [
+            (rows[part], measured)
+            for rows, known in [(cells[inside], lacking), (cells[~inside], places)]
+            for part, measured in self.parts(query.take_rows(rows), known, most // 2)
+        ]
 
 
 def with_scores(inputs: Inputs, encoder: Encoder) -> Inputs:
     """With the cells' scores as the continuous targets."""
     dataset = inputs.dataset
-    scores = encoder.scores(dataset.matrix.take_genes(encoder.genes), dataset.covariates)
+    scores = adjusted(encoder.scores(dataset.matrix.take_genes(encoder.genes)), dataset.covariates)
     return replace(inputs, dataset=replace(dataset, values=scores))
 
 

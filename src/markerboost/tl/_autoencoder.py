@@ -19,7 +19,7 @@ from .._inputs.matching import find_in_query
 from .._inputs.scale import check_totals, take_query
 from .._matrix.threads import serial_blas
 from .._methods.annotation.query import on_scale
-from .._methods.autoencoder.encoder import Encoder
+from .._methods.autoencoder.encoder import Encoder, adjusted
 from .._methods.autoencoder.fit import fit_autoencoder
 from .._results import latent
 from .._solvers.boosting import Boosting
@@ -146,13 +146,17 @@ def encode(
         gene_symbols=gene_symbols,
         gene_map=gene_map,
     )
-    places = stored.without_filled(expression.matrix, places)
-    encoder = _for_query(stored, places, expression.var.index)
-    if normalize == "auto":
-        check_totals(expression.matrix, stored.scale, stored.shares, places)
-    matrix = on_scale(expression.matrix, stored.scale, stored.shares, places)
-    unit = math.log(matrix.log_base or math.e, stored.log_base) if stored.scale.kind == "log" else 1
-    scores = encoder.scores(matrix.take_genes(places[encoder.genes]), adjusted_for, unit)
+    scores = np.empty((query.n_obs, stored.encoder.weights.shape[1]))
+    for cells, measured in stored.parts(expression.matrix, places):
+        matrix = expression.matrix.take_rows(cells)
+        encoder = _for_query(stored, measured, expression.var.index)
+        if normalize == "auto":
+            check_totals(matrix, stored.scale, stored.shares, measured)
+        matrix = on_scale(matrix, stored.scale, stored.shares, measured)
+        is_log = stored.scale.kind == "log"
+        unit = math.log(matrix.log_base or math.e, stored.log_base) if is_log else 1
+        scores[cells] = encoder.scores(matrix.take_genes(measured[encoder.genes]), unit)
+    scores = adjusted(scores, adjusted_for)
     query = copied(query) if copy else query
     latent.write_scores(query, key_added, scores)
     return query if copy else None

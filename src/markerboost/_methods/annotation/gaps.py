@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ..._matrix import Matrix
 from ..._types import Bools, Floats, Ints
 from .geometry import leading_directions
 
@@ -26,6 +27,9 @@ class Gap(NamedTuple):
 
     absent: Bools  # per gene
     witnesses: Ints  # some of those: the part's cells are the ones that have none of these
+
+    def cells_in(self, query: Matrix) -> Bools:
+        return ~query.take_genes(self.witnesses).row_summaries()[:, 1:3].any(axis=1)
 
 
 def find_gap(sample: sparse.csr_array, genes: Ints, rates: Floats) -> Gap | None:

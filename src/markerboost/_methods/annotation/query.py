@@ -86,7 +86,7 @@ class Query:
         if not len(gap.witnesses):
             return lacking._label(sample)
 
-        inside = ~self.matrix.take_genes(gap.witnesses).row_summaries()[:, 1:3].any(axis=1)
+        inside = gap.cells_in(self.matrix)
         parts = [np.flatnonzero(inside), np.flatnonzero(~inside)]
         annotations = [
             replace(query, matrix=self.matrix.take_rows(cells)).label(most_parts // 2)

@@ -29,9 +29,13 @@ class Encoder(NamedTuple):
         retained = np.divide(kept, whole, out=np.ones_like(whole), where=whole > 0)
         return Encoder(self.genes[present], weights, self.means[present], covariance), retained
 
-    def scores(self, columns: Matrix, covariates: Covariates, unit: float = 1.0) -> Floats:
-        """Of cells whose `columns` times `unit` are the genes. Adjusting keeps the mean."""
+    def scores(self, columns: Matrix, unit: float = 1.0) -> Floats:
+        """Of cells whose `columns` times `unit` are the genes."""
         if not len(self.genes):
             return np.zeros((columns.shape[0], self.weights.shape[1]))
-        scores = columns.dot(unit * self.weights) - self.means @ self.weights
-        return covariates.residual(scores) + scores.mean(axis=0) if covariates.rank else scores
+        return columns.dot(unit * self.weights) - self.means @ self.weights
+
+
+def adjusted(scores: Floats, covariates: Covariates) -> Floats:
+    """Without what the covariates explain, but with the same mean."""
+    return covariates.residual(scores) + scores.mean(axis=0) if covariates.rank else scores

@@ -366,7 +366,10 @@ def test_damaged_zarr(counts, tmp_path, damage):
         mb.tl.allboost(data, "cell_type")
 
 
-def test_ctrl_c(counts, tmp_path, monkeypatch):
+def test_ctrl_c(counts, tmp_path, monkeypatch, request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 500)
     data, calls, of_block = in_store(counts, tmp_path / "a.zarr"), [], moments.of_block
 

@@ -265,6 +265,10 @@ def test_other_genes_stand_in_for_missing_ones(fitted, counts, caplog):
         encoded(counts[:, 100:].copy(), fitted)
     with pytest.raises(ValueError, match="Choose another key_added"):
         encoded(fitted, fitted, key_added=KEY)
+    query = fitted.copy()
+    query.obsm["X_pca"] = np.zeros((query.n_obs, 2))
+    with pytest.raises(ValueError, match="Choose another key_added"):
+        encoded(query, fitted, key_added="X_pca")
 
 
 def test_genes_that_a_join_filled_with_zeros_count_as_missing(fitted, counts):

@@ -363,7 +363,7 @@ def test_dotplot_within_a_constrained_layout(adata):
 def test_a_missing_step_is_named(adata):
     mb.tl.allboost(adata, "cell_type")
     for plot, step in ((mb.pl.stability, "stability"), (mb.pl.confusion, "evaluate")):
-        with pytest.raises(ValueError, match=f"Run mb.tl.{step} first"):
+        with pytest.raises(ValueError, match=f"Run mb.tl.{step} .*first"):
             plot(adata)
 
 

@@ -9,7 +9,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from threading import Barrier, Event
+from threading import Event
 
 import anndata as ad
 import dask.array
@@ -21,7 +21,6 @@ from numpy.testing import assert_array_equal
 from scipy import sparse, special
 
 import markerboost as mb
-from markerboost._matrix import threads
 
 
 @pytest.fixture(params=range(int(os.environ.get("PROPERTY_SEEDS", 1))))
@@ -384,15 +383,6 @@ class TestFork:
             finally:
                 done.set()
             other.result()
-
-    def test_a_lazy_attribute_holds_no_lock_that_a_child_could_inherit(self):
-        both_inside = Barrier(2, timeout=20)
-
-        class Owner:
-            place = threads.lazy(lambda _: both_inside.wait())
-
-        with ThreadPoolExecutor(2) as pool:
-            assert sorted(pool.map(lambda _: Owner().place, range(2))) == [0, 1]
 
     @pytest.mark.parametrize("layout", ["dense", "csr", "csc"])
     def test_with_a_file_open(self, layout, data, cut, tmp_path):

@@ -128,6 +128,8 @@ def check_scores_key(adata: AnnData, key: str) -> None:
         raise ValueError(
             f"query.obsm[{key!r}] belongs to query.uns[{key!r}]. Choose another key_added."
         )
+    if key in adata.obsm and not key.startswith("markerboost"):
+        raise store.not_ours("obsm", key)
 
 
 def write_scores(adata: AnnData, key: str, scores: Floats) -> None:

@@ -1,3 +1,5 @@
+import os
+
 import matplotlib
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from scipy import sparse
 import markerboost as mb
 
 matplotlib.use("agg")
+# The workers inherit this. They fill the cores already, and idle BLAS threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _wide_indices(matrix):

@@ -15,6 +15,7 @@ from ..table import duration, row, speed
 from ..timing import once
 
 REPEATS = 10
+COMPARED = "tl.allboost", "tl.gblinear", "tl.stability"  # with another commit
 MOST_GB = {
     "tl.allboost": 2,
     "tl.gblinear": 4,
@@ -66,7 +67,7 @@ def run(inputs):
         for name, most in MOST_GB.items():
             ours = in_new_process(on_disk, name, path, sample)
             cells = {"target": f"under {most} GB", "met": ours.peak_bytes < most * 1e9}
-            if inputs.other:
+            if inputs.other and name in COMPARED:
                 theirs = in_new_process(on_disk, name, path, sample, code=inputs.other)
                 cells["beside"] = f"{inputs.other.name} {describe(theirs)}"
                 cells["ratio"] = f"{theirs.seconds / ours.seconds:.1f}x"

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import matplotlib
 import numpy as np
@@ -68,9 +69,17 @@ def layout(request):
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def set_memory():
+    """Call it with the bytes of `mb.settings.working_memory` for the rest of the test."""
+    before = mb.settings.working_memory
+    yield partial(setattr, mb.settings, "working_memory")
+    mb.settings.working_memory = before
+
+
+@pytest.fixture
+def small_blocks(set_memory):
     """Cut even small matrices into many blocks."""
-    monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 4000)
+    set_memory(2**19)
 
 
 @pytest.fixture(scope="session")

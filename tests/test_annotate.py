@@ -216,16 +216,21 @@ class TestShifts:
         assert right - 0.25 < obs["confidence"].mean() < right
         assert np.mean(obs["status"] == "unknown type") < 0.05
 
-    def test_a_large_query_is_labelled_from_a_sample(self, train, query, monkeypatch, small_blocks):
+    @pytest.mark.filterwarnings("ignore:Observation names are not unique")
+    def test_a_large_query_is_labelled_from_a_sample(self, train, query, set_memory):
         model = build(train[train.obs["cell_type"] != "type_4"])
-        query = thinned(query, np.random.default_rng(1).uniform(0.5, 1, 600))
-        whole = annotated(query, model)
-        monkeypatch.setattr("markerboost._methods.annotation.labelling._SAMPLE_SIZE", 700)
-        sampled = annotated(query, model)
+        depths = np.random.default_rng(1).uniform(0.5, 1, 600)
+        copies = query[np.arange(7000) % query.n_obs].copy()
+        copies.obs_names = [f"copy_{k}" for k in range(7000)]
+        query = thinned(copies, depths)
+        whole = annotated(query[:1500], model)
+        set_memory(2**23)
+        everyone = annotated(query, model)
+        sampled = everyone[:1500]
         assert np.mean(sampled["label"].astype(str) == whole["label"].astype(str)) > 0.85
         assert np.mean(sampled["status"] == whole["status"]) > 0.97
         backwards = annotated(query[::-1], model, n_jobs=1)[::-1]
-        assert_allclose(backwards["confidence"], sampled["confidence"], atol=1e-3)
+        assert_allclose(backwards["confidence"], everyone["confidence"], atol=1e-3)
 
 
 class TestUnassignedCells:

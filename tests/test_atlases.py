@@ -34,8 +34,8 @@ FORMS = {"dense": lambda x: x.toarray(), "csr": sparse.csr_matrix, "csc": sparse
 
 
 @pytest.fixture(autouse=True)
-def _several_blocks(monkeypatch):
-    monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 20_000)
+def _several_blocks(set_memory):
+    set_memory(2_560_000)
 
 
 def in_store(adata, path):
@@ -123,9 +123,10 @@ def test_a_result_in_a_lazy_store(adata, tmp_path):
 @pytest.mark.parametrize(
     ("tool", "options", "passes"),
     [
-        (mb.tl.allboost, {}, 3),
-        (mb.tl.gblinear, {}, 4),
-        (mb.tl.allboost, {"direction": "both", "noise_level": None}, 5),
+        (mb.tl.allboost, {}, 2),
+        (mb.tl.allboost, {"covariates": "donor"}, 3),
+        (mb.tl.gblinear, {}, 3),
+        (mb.tl.allboost, {"direction": "both", "noise_level": None}, 4),
         # Four, and a few cells from all over, which in so small a file touch nearly every block.
         (mb.tl.panel, {"n_genes": 10, "covariates": "donor"}, 5),
     ],
@@ -141,20 +142,80 @@ def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path,
     data.file.close()
 
 
-@pytest.mark.parametrize(("tool", "passes"), [(mb.tl.stability, 5), (mb.tl.evaluate, 6)])
-def test_all_subsets_share_their_passes(tool, passes, counts, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("tool", "passes"), [(mb.tl.stability, 4), (mb.tl.evaluate, 5)])
+def test_all_subsets_share_their_passes(tool, passes, tmp_path, monkeypatch, set_memory):
+    set_memory(2**25)  # room for the sums, but not for a copy of the matrix
+    counts = mb.datasets.simulate(9000, 400, 5, n_markers=5, genes_per_cell=120)
     data, sizes, lines = on_file(counts, tmp_path / "a.h5ad"), [], files._SparseFile._lines
     for each in (data, counts):
         mb.tl.allboost(each, "cell_type")
-    monkeypatch.setattr("markerboost._methods.refits.at_hand", lambda too_large: too_large)
     monkeypatch.setattr(
         files._SparseFile, "_lines", lambda *a: sizes.append(a[2] - a[1]) or lines(*a)
     )
     tool(data)
     tool(counts)
-    assert sum(sizes) <= passes * 900
+    assert max(sizes) < 4500
+    assert sum(sizes) <= passes * 9000
     pd.testing.assert_frame_equal(mb.get.summary_df(data), mb.get.summary_df(counts), rtol=1e-6)
     data.file.close()
+
+
+def _one_fraction(x):
+    x[-1, 0] = 0.5
+
+
+def _one_negative(x):
+    x[-1, 0] = -1
+
+
+def _empty_rows(x):
+    x[:400] = 0
+
+
+def _logarithms(x):
+    x[:] = np.log2(1 + 1e4 * x / x.sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("change", [_one_fraction, _one_negative, _empty_rows, _logarithms])
+@pytest.mark.parametrize("n_unlabelled", [0, 450])
+def test_the_whole_file_settles_the_scale(counts, tmp_path, change, n_unlabelled):
+    """Its blocks, each judged alone, may suggest another."""
+    counts.X = counts.X.toarray()
+    change(counts.X)
+    counts.obs["cell_type"] = counts.obs["cell_type"].mask(np.arange(900) < n_unlabelled)
+    data = on_file(counts, tmp_path / "a.h5ad")
+    for each in (counts, data):
+        mb.tl.allboost(each, "cell_type")
+        mb.tl.stability(each, n_subsamples=2)
+    assert_same_markers(mb.get.markers_df(data), mb.get.markers_df(counts))
+    data.file.close()
+
+
+def test_a_file_that_has_changed_since_the_fit(counts, tmp_path):
+    mb.tl.allboost(counts, "cell_type")
+    counts.X = sparse.csr_matrix(counts.X[::-1])
+    data = on_file(counts[:, ::-1].copy(), tmp_path / "a.h5ad")
+    with pytest.raises(ValueError, match="values of the matrix have changed"):
+        mb.tl.evaluate(data)
+    data.file.close()
+
+
+@pytest.mark.parametrize("userblock_size", [0, 512])
+@pytest.mark.parametrize("size", [None, 7, 1000])
+def test_flat_arrays_wherever_their_chunks_lie(tmp_path, size, userblock_size):
+    values = np.arange(1000).astype(">f4")
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=userblock_size) as file:
+        stored = file.create_dataset("a", (1000,), ">f4", chunks=size and (size,))
+        for k, start in enumerate((700, 0, 350)):
+            stored[start : start + 350] = values[start : start + 350]
+            file.flush()
+            file[f"between_{k}"] = np.ones(5000)
+        stored[:3] = values[:3] = 9  # not flushed
+        assert chunks.ChunkedArray(stored).read(slice(0, 4)).tolist() == [9, 9, 9, 3]
+    with h5py.File(tmp_path / "a.h5") as file:
+        array = chunks.ChunkedArray(file["a"])
+        for span in (slice(0, 1000), slice(5, 5), slice(0, 0), slice(349, 701), slice(994, 1000)):
+            assert array.read(span).tolist() == values[span].tolist()
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -366,11 +427,11 @@ def test_damaged_zarr(counts, tmp_path, damage):
         mb.tl.allboost(data, "cell_type")
 
 
-def test_ctrl_c(counts, tmp_path, monkeypatch, request):
+def test_ctrl_c(counts, tmp_path, monkeypatch, request, set_memory):
     # A shell starts its background jobs with this signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    monkeypatch.setattr("markerboost._matrix.sources.base.LARGE_BLOCK", 500)
+    set_memory(2**16)
     data, calls, of_block = in_store(counts, tmp_path / "a.zarr"), [], moments.of_block
 
     def interrupted(*arguments):

@@ -12,7 +12,6 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import KFold
 
 import markerboost as mb
-from markerboost._methods.autoencoder import cells
 
 KEY = "markerboost_latent"
 N_PROGRAMS = 3
@@ -171,19 +170,21 @@ def test_containers_and_orders_give_the_same_encoder(fitted, counts, tmp_path):
         np.testing.assert_allclose(weights, fitted.varm[KEY], atol=1e-4)
 
 
-def test_many_genes_and_cells_are_cut_to_the_variable_ones_and_a_sample(monkeypatch):
-    monkeypatch.setattr(cells, "MOST_CELLS", 500)
-    monkeypatch.setattr(cells, "MOST_GENES", 400)
-    monkeypatch.setattr(cells, "N_VARIABLE", 200)
-    adata = fit(planted(n_genes=1000))
-    assert adata.uns[KEY]["params"]["mask_var"].sum() == 200
+def test_many_cells_are_cut_to_a_sample():
+    adata = fit(planted(n_cells=33_000))
     assert_finds_the_programs(adata)
     np.testing.assert_allclose(adata.obsm[KEY].mean(axis=0), 0, atol=1e-9)
+
+
+def test_many_genes_are_cut_to_the_variable_ones():
+    adata = fit(planted(n_genes=5100))
+    assert adata.uns[KEY]["params"]["mask_var"].sum() == 2000
+    assert_finds_the_programs(adata)
     scaled = logged(adata)
     scaled.X = sc.pp.scale(scaled.X.toarray())
     with pytest.raises(ValueError, match="Pass a mask_var"):
         fit(scaled)
-    assert_finds_the_programs(fit(scaled, mask_var=np.arange(1000) < 300, n_dims=N_PROGRAMS))
+    assert_finds_the_programs(fit(scaled, mask_var=np.arange(5100) < 300, n_dims=N_PROGRAMS))
 
 
 def test_mask_and_mandatory_genes(counts):

@@ -148,12 +148,12 @@ def test_later_steps_use_the_donors_of_the_fit():
         mb.tl.stability(adata)
 
 
-def test_refits_are_the_same_without_room_to_keep_their_sums(monkeypatch):
+def test_refits_are_the_same_without_room_to_keep_their_sums(set_memory):
     adata = study([(40, 40)] * 8, fold=2)
     adata.obs["level"] = np.arange(adata.n_obs) % 2
     mb.tl.allboost(adata, "group", sample_key="donor", conserved_across="level")
     kept = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
-    monkeypatch.setattr("markerboost._solvers.breakdown._MOST_KEPT_BYTES", 0)
+    set_memory(2**17)
     mb.tl.stability(adata, n_subsamples=6)
     assert_same_markers(kept, mb.get.stability_df(adata))
 

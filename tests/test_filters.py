@@ -210,7 +210,7 @@ class TestFewCells:
         chances = LogisticRegression(alpha=0, tol=1e-10).fit(x, y, weights).predict_proba(x)
         expected = 500 * (stats.entropy([10, 490]) - log_loss(y, chances, sample_weight=weights))
         z = math.sqrt(500) * np.corrcoef(x[:, 0].repeat(weights), y.repeat(weights))[0, 1]
-        found = permutation_exponent(values[:, None], everyone[:, None], np.array([z]), 10, 490)
+        found = permutation_exponent(values[:, None], everyone[:, None], *np.c_[[z, 10, 490]])
         assert found == pytest.approx(expected, rel=1e-4)
 
     @pytest.mark.parametrize(("n_seen", "n_drawn", "n_both"), [(3, 3, 3), (40, 3, 3), (90, 30, 12)])
@@ -220,9 +220,7 @@ class TestFewCells:
             n_drawn * (1 - n_drawn / 2000) * share * (1 - share)
         )
         table = np.array([[2000.0 - n_seen], [n_seen]])
-        [found] = permutation_exponent(
-            np.c_[[0.0, 1]], table, np.array([z]), n_drawn, 2000 - n_drawn
-        )
+        [found] = permutation_exponent(np.c_[[0.0, 1]], table, *np.c_[[z, n_drawn, 2000 - n_drawn]])
         exact = -stats.hypergeom.logsf(n_both - 1, 2000, n_seen, n_drawn)
         assert exact - 3 < found < exact + 0.1
 

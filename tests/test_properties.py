@@ -184,10 +184,9 @@ def assert_same(found, expected, *, exact=False):
 
 
 @pytest.fixture
-def cut(monkeypatch, random):
+def cut(set_memory, random):
     """Call it to cut the matrix into a random number of blocks from then on."""
-    size = int(random.integers(200, 1500))
-    return partial(monkeypatch.setattr, "markerboost._matrix.sources.base.LARGE_BLOCK", size)
+    return partial(set_memory, int(random.integers(25_000, 200_000)))
 
 
 @calls(but=BY_POSITION)

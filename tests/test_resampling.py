@@ -5,14 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import factor_data, indicators, reasons
+from helpers import factor_data, fitted, indicators, reasons
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics
 
 import markerboost as mb
 from markerboost._methods.evaluation import score, tally
-from markerboost._methods.rare import rare_genes
 from markerboost._methods.splits import folds, half_samples
 from markerboost.tl import _evaluate
 
@@ -60,9 +59,9 @@ class TestStabilityOnArrays:
         [{}, {"stepno": 90}, {"center": False, "independent": False},
          {"mandatory_features": np.array([40, 3]), "mandatory_ridge": 0.2}],
     )  # fmt: skip
-    @pytest.mark.parametrize("kept", [True, False])
-    def test_equals_plain_refits(self, layout, options, kept, monkeypatch):
-        monkeypatch.setattr("markerboost._solvers.block_sums.MOST_BYTES", kept * 2**30)
+    @pytest.mark.parametrize("n_bytes", [2**30, 2**19])
+    def test_equals_plain_refits(self, layout, options, n_bytes, set_memory):
+        set_memory(n_bytes)
         x, y = factor_data(0, p=500)
         x[:, 1] += 1e6 * options.get("center", True)
         x[1:, 7] = 0  # missing from every other half
@@ -154,27 +153,28 @@ class TestStability:
 
     @pytest.mark.parametrize("direction", ["up", "down", "both"])
     @pytest.mark.parametrize("sample_key", [None, "donor"])
-    def test_leaving_out_rare_genes_changes_nothing(self, direction, sample_key, monkeypatch):
+    def test_genes_that_are_rare_in_every_half(self, direction, sample_key):
+        """Most genes are here. They are not read, but still count towards the noise level."""
         data = mb.datasets.simulate(600, 4000, 4, genes_per_cell=150, n_donors=6)
-        mb.tl.allboost(data, "cell_type", direction=direction, mandatory_genes=["gene_3999"])
-        seen = []
-        monkeypatch.setattr(
-            "markerboost._methods.stability.rare_genes",
-            lambda *given: None if seen else seen.append(rare_genes(*given)) or seen[0],
+        options = {"direction": direction, "mandatory_genes": ["gene_3999"]}
+        mb.tl.allboost(data, "cell_type", **options)
+        mb.tl.stability(data, sample_key=sample_key, n_subsamples=10, rng=3)
+        units = sample_key and data.obs[sample_key].cat.codes.to_numpy()
+        split = half_samples(order(data), codes(data), units, 10, random(3))
+        plain = pd.concat(fitted(data[own], **options) for own in split.subsets[:, split.blocks])
+        table = mb.get.stability_df(data).query("frequency > 0").set_index(["group", "names"])
+        assert (
+            table["frequency"].to_dict()
+            == (plain.groupby(["group", "names"]).size() / 10).to_dict()
         )
-        short, full = (mb.tl.stability(data, sample_key=sample_key, copy=True) for _ in range(2))
-        assert seen[0].genes.sum() > 2000
-        for reader in (mb.get.stability_df, mb.get.summary_df):
-            pd.testing.assert_frame_equal(reader(short), reader(full))
 
-    @pytest.mark.parametrize("n_bytes", [10**4, 6 * 10**5])
-    @pytest.mark.usefixtures("small_blocks")
-    def test_blocks_share_their_passes(self, adata, n_bytes, monkeypatch):
+    @pytest.mark.parametrize("n_bytes", [10**6, 2 * 10**7])
+    def test_blocks_share_their_passes(self, adata, n_bytes, set_memory):
         adata.X = adata.X.toarray()
         adata.X[:, 5] += 1e4
         mb.tl.allboost(adata, "cell_type", covariates="donor", normalize=False)
         expected = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
-        monkeypatch.setattr("markerboost._matrix.parts._MOST_BYTES", n_bytes)
+        set_memory(n_bytes)
         adata.X = sparse.csc_matrix(adata.X)
         mb.tl.stability(adata, n_subsamples=6)
         pd.testing.assert_frame_equal(mb.get.stability_df(adata), expected)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ._arrays.stability import StabilityResult, stability_selection
     from ._report import report
     from ._results.model import MarkerModel, load_model
+    from ._settings import settings
     from ._solvers.linear.descent import ConvergenceWarning, DivergenceError
     from .pl._array_paths import plot_boosting_coefficient_paths
 
@@ -37,6 +38,7 @@ __all__ = [
     "pl",
     "plot_boosting_coefficient_paths",
     "report",
+    "settings",
     "stability_selection",
     "tl",
 ]
@@ -55,6 +57,7 @@ _MODULES = {
     "MarkerModel": "._results.model",
     "load_model": "._results.model",
     "report": "._report",
+    "settings": "._settings",
     "DivergenceError": "._solvers.linear.descent",
     "plot_boosting_coefficient_paths": ".pl._array_paths",
 }

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _checks
 from .._inputs.arrays import take_targets
 from .._inputs.features import take_mandatory, take_ridge, take_start
-from .._inputs.matrix import open_matrix, survey, take_matrix
+from .._inputs.matrix import finite, open_matrix, survey, take_matrix
 from .._matrix import Matrix
 from .._matrix.threads import serial_blas
 from .._solvers.boosting import MAX_STEPS, Boosting
@@ -18,7 +18,8 @@ from .._solvers.boosting.fetch import GramCache, full_cache
 from .._solvers.boosting.steps import Steps
 from .._solvers.dataset import Contrast, Dataset
 from .._solvers.design import Design
-from .._solvers.screening import Filters, screen
+from .._solvers.filters import Filters
+from .._solvers.screening import screen
 from .._solvers.target import Target
 from .._types import Floats, Ints
 
@@ -76,7 +77,7 @@ def compute_covariance_cache(sourcemat: Any, *, n_jobs: int | None = None) -> Co
     """
     matrix = open_matrix(sourcemat, "sourcemat", _checks.n_jobs(n_jobs))
     _checks.fits_in_memory("A full covariance cache", matrix.shape[1], matrix.shape[1])
-    survey(matrix, "sourcemat")
+    finite(survey(matrix), "sourcemat")
     cache = CovarianceCache(matrix)
     cache._columns = full_cache(Design.of(Dataset.of(matrix)))
     return cache

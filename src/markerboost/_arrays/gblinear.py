@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _checks
 from .._inputs.linear import check_columns_fit, take_loss, take_margins
-from .._inputs.matrix import open_matrix, survey, take_matrix
+from .._inputs.matrix import finite, open_matrix, survey, take_matrix
 from .._matrix.threads import serial_blas
 from .._solvers.linear.descent import warn_unconverged
 from .._solvers.linear.objectives import OBJECTIVES
@@ -118,7 +118,7 @@ def gblinear(
     _checks.fits_in_memory("The weights", matrix.shape[1], len(loss.y))
     if num_round is not None or alpha == 0:
         check_columns_fit(matrix, "num_round" if num_round is not None else "alpha=0")
-    survey(matrix, "X")
+    finite(survey(matrix), "X")
 
     converged = None
     if num_round is not None:

@@ -10,7 +10,7 @@ from .._inputs.arrays import take_targets, take_units
 from .._inputs.matrix import take_matrix
 from .._matrix.threads import serial_blas
 from .._methods.stability import Subsampling, find_stability
-from .._solvers.screening import Filters
+from .._solvers.filters import Filters
 from .._types import Bools, Floats
 from .allboost import pose, take_boosting
 

@@ -18,6 +18,7 @@ from .cells import Labels
 from .contrasts import Question, checksum
 from .covariates import take_covariates
 from .expression import Expression, take_expression
+from .first_pass import WantedMoments
 from .genes import take_mandatory_genes, take_mask
 from .partitions import take_levels, take_samples
 
@@ -92,13 +93,22 @@ def take_inputs(
     *,
     fit_all: bool = False,
     replay: Replay | None = None,
+    moments_of: Ints | slice | None = None,
 ) -> Inputs:
-    """With `fit_all`, the contrasts that are not reported are fitted too."""
+    """With `fit_all`, the contrasts that are not reported are fitted too.
+
+    The pass that checks a file also takes the moments of some genes, if they serve all contrasts.
+    """
     contrasts = question.contrasts(adata)
     covariates = take_covariates(adata, options.covariates, replay.linear if replay else None)
-    expression = _take_expression(adata, options, replay)
-    var = expression.var
     labels = contrasts.labels or Labels([""], np.zeros(adata.n_obs, np.int64))
+    wanted_moments = None
+    is_plain = contrasts.values is None and not covariates.names
+    if moments_of is not None and is_plain and all(c.labels.all() for c in contrasts.possible):
+        genes = moments_of if replay is None or replay.order is None else replay.order[moments_of]
+        wanted_moments = WantedMoments(labels.codes, len(labels.names), genes)
+    expression = _take_expression(adata, options, replay, wanted_moments)
+    var = expression.var
     n_rows = max(len(labels.names), len(contrasts.reported))
     _checks.fits_in_memory("The coefficients of these groups", n_rows, len(var))
     if replay is None or replay.allowed is None:
@@ -164,10 +174,12 @@ def take_inputs(
     )
 
 
-def _take_expression(adata: AnnData, options: DataOptions, replay: Replay | None) -> Expression:
+def _take_expression(
+    adata: AnnData, options: DataOptions, replay: Replay | None, wanted: WantedMoments | None
+) -> Expression:
     scale = replay.scale if replay else None
     expression = take_expression(
-        adata, options.layer, options.use_raw, options.normalize, options.n_jobs, scale
+        adata, options.layer, options.use_raw, options.normalize, options.n_jobs, scale, wanted
     )
     if replay is None and options.normalize == "auto":
         _announce(expression)

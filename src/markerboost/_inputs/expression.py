@@ -11,15 +11,15 @@ import pandas as pd
 from anndata import AnnData
 
 from .. import _checks
-from .._matrix import Matrix
+from .._matrix import Matrix, Moments
 from .._matrix.sources.files import unreadable
 from .._types import Ints
 from .accessors import layer_name
-from .matrix import open_matrix, survey
+from .first_pass import WantedMoments, first_pass
+from .matrix import finite, open_matrix, survey
+from .normalisation import Normalisation
 from .values import ValueKind, judge_cells, judge_matrix, sample_cells
 from .views import element
-
-TARGET_SUM = 1e4
 
 
 class Expression(NamedTuple):
@@ -29,6 +29,7 @@ class Expression(NamedTuple):
     normalized: bool  # on the fly
     scale: str  # of the fitted values: "log", "linear", or "signed" if some are negative
     unnormalised: bool = False  # whether the values are logarithms of whole counts
+    moments: Moments | None = None  # those that were wanted, if a pass over a file gave them
 
     @property
     def log_base(self) -> float:
@@ -42,6 +43,7 @@ def take_expression(
     normalize: bool | str,
     n_jobs: int | None,
     known_scale: str | None = None,
+    wanted: WantedMoments | None = None,
 ) -> Expression:
     """`known_scale`, from an earlier fit to these values as they are, spares a pass over a file."""
     _checks.one_of("normalize", normalize, ["auto", True, False])
@@ -49,14 +51,19 @@ def take_expression(
     use_raw = takes_raw(adata, layer, use_raw, normalize)
     var = gene_table(adata, layer, use_raw)
     matrix, name = _open(adata, layer, use_raw, n_jobs)
+    names, on_disk = (adata.obs_names, var.index), matrix.source.values is None
     totals = None
-    if known_scale and matrix.source.values is None:
+    moments: dict[Normalisation, Moments] = {}
+    if known_scale and on_disk:
         verdict = ValueKind(known_scale)
         if known_scale == "log":
             verdict = judge_cells(sample_cells(matrix), is_large=False)._replace(kind="log")
     else:
-        checked = survey(matrix, name, (adata.obs_names, var.index))
-        verdict, totals = judge_matrix(checked), checked.totals
+        if wanted is not None and on_disk:
+            checked, moments = first_pass(matrix, normalize, wanted)
+        else:
+            checked = survey(matrix)
+        verdict, totals = judge_matrix(finite(checked, name, names)), checked.totals
         if known_scale and not checked.whole and verdict.kind != "signed":
             is_linear = known_scale == "linear" or verdict.kind == "linear"
             verdict = verdict._replace(kind="linear" if is_linear else "log")
@@ -66,17 +73,23 @@ def take_expression(
             "once, with layer= or use_raw=True. To use it as it is, pass normalize=False."
         )
 
-    if verdict.kind == "counts" if normalize == "auto" else normalize:
-        if verdict.kind == "signed":
-            raise ValueError(f"normalize=True needs counts, but {name} has negative values.")
-        totals = matrix.row_summaries()[:, 0] if totals is None else totals
-        return Expression(matrix.log_normalised(TARGET_SUM, totals), var, use_raw, True, "log")
-    # scanpy's note is about `X`, of which `.raw` is as a rule a copy. The values know better.
-    noted = _noted_base(adata) if layer is None else np.e
-    if verdict.kind == "log":
-        matrix = replace(matrix, log_base=verdict.log_base or noted)
-    scale = "linear" if verdict.kind == "counts" else verdict.kind
-    return Expression(matrix, var, use_raw, False, scale, verdict.unnormalised)
+    normalisation = Normalisation.of(verdict, normalize)
+    if normalisation.on_the_fly and verdict.kind == "signed":
+        raise ValueError(f"normalize=True needs counts, but {name} has negative values.")
+    if not normalisation.on_the_fly and layer is None:
+        # scanpy's note is about `X`, of which `.raw` is as a rule a copy. The values know better.
+        noted = _noted_base(adata)
+        if normalisation.scale == "log":
+            normalisation = normalisation._replace(log_base=verdict.log_base or noted)
+    return Expression(
+        matrix=normalisation.apply(matrix, totals),
+        var=var,
+        use_raw=use_raw,
+        normalized=normalisation.on_the_fly,
+        scale=normalisation.scale,
+        unnormalised=verdict.unnormalised and not normalisation.on_the_fly,
+        moments=moments.get(normalisation),
+    )
 
 
 def takes_raw(

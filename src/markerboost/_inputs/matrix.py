@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,18 +14,31 @@ from .._matrix.threads import in_slices
 from .._types import Array, Floats
 from .arrays import LARGEST, not_finite, well_formed
 
+#: Of the cells and of the genes, for errors.
+type Names = tuple[Sequence[str], Sequence[str]]
+
 
 class Checked(NamedTuple):
     matrix: Matrix
     low: float  # the range of the values, taken to include zero
     high: float
     whole: bool  # whether all values are whole numbers
-    totals: Floats | None  # of the rows, if they came at no cost
+    totals: Floats | None = None  # of the rows, if they came at no cost
+
+    @classmethod
+    def of(cls, matrix: Matrix, summaries: Floats) -> Self:
+        """From its `row_summaries`."""
+        totals, lows, highs, fractions = summaries.T[:4].copy()
+        return cls(matrix, float(lows.min()), float(highs.max()), not fractions.any(), totals)
+
+    @property
+    def is_finite(self) -> bool:
+        return -LARGEST <= self.low <= self.high <= LARGEST
 
 
 def take_matrix(data: Any, name: str, n_jobs: int | None) -> Matrix:
     """Check a matrix and its values."""
-    return survey(open_matrix(data, name, _checks.n_jobs(n_jobs)), name).matrix
+    return finite(survey(open_matrix(data, name, _checks.n_jobs(n_jobs))), name).matrix
 
 
 def open_matrix(data: Any, name: str, n_jobs: int, file: Any = None) -> Matrix:
@@ -58,30 +71,28 @@ def open_matrix(data: Any, name: str, n_jobs: int, file: Any = None) -> Matrix:
     return Matrix.whole(open_file(data, check) if on_disk else in_memory(data), n_jobs)
 
 
-def survey(
-    matrix: Matrix, name: str, names: tuple[Sequence[str], Sequence[str]] | None = None
-) -> Checked:
-    """Check all values of a matrix, in one pass. Errors use the `names` of cells and genes."""
-    totals, values = None, matrix.source.values
+def survey(matrix: Matrix) -> Checked:
+    """Look at all values, in one pass."""
+    values = matrix.source.values
     if values is None:
-        totals, lows, highs, fractions = matrix.row_summaries().T[:4].copy()
-    else:
-        parts = in_slices(
-            lambda part: _range(values[part]), len(values), values.size, matrix.n_jobs
-        )
-        lows, highs, fractions = np.array(parts).T
-    low, high = float(lows.min()), float(highs.max())
-    if not -LARGEST <= low <= high <= LARGEST:
-        if totals is None:
-            lows, highs = matrix.row_summaries().T[1:3]
-        row = int(np.argmin((lows >= -LARGEST) & (highs <= LARGEST)))
-        [line] = matrix.take_rows(np.array([row])).to_csr().toarray()
-        column = int(np.argmin(np.abs(line) <= LARGEST))
-        place = f"row {row}, column {column}"
-        if names is not None:
-            place = f"cell {names[0][row]!r}, gene {names[1][column]!r} ({place})"
-        raise not_finite(name, line[column], place)
-    return Checked(matrix, low, high, not fractions.any(), totals)
+        return Checked.of(matrix, matrix.row_summaries())
+    parts = in_slices(lambda part: _range(values[part]), len(values), values.size, matrix.n_jobs)
+    lows, highs, fractions = np.array(parts).T
+    return Checked(matrix, float(lows.min()), float(highs.max()), not fractions.any())
+
+
+def finite(checked: Checked, name: str, names: Names | None = None) -> Checked:
+    """The same, or an error that says where the first bad value is."""
+    if checked.is_finite:
+        return checked
+    lows, highs = checked.matrix.row_summaries().T[1:3]
+    row = int(np.argmin((lows >= -LARGEST) & (highs <= LARGEST)))
+    [line] = checked.matrix.take_rows(np.array([row])).to_csr().toarray()
+    column = int(np.argmin(np.abs(line) <= LARGEST))
+    place = f"row {row}, column {column}"
+    if names is not None:
+        place = f"cell {names[0][row]!r}, gene {names[1][column]!r} ({place})"
+    raise not_finite(name, line[column], place)
 
 
 def _range(values: Array) -> tuple[float, float, bool]:

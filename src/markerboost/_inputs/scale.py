@@ -11,7 +11,8 @@ from .._matrix import Matrix
 from .._methods.annotation.query import Scale, renormalised
 from .._types import Floats, Ints
 from .assay import log_counts
-from .expression import TARGET_SUM, Expression, take_expression
+from .expression import Expression, take_expression
+from .normalisation import TARGET_SUM
 from .values import judge_cells, sample_cells
 
 _EVEN = 1.25  # cells have one total if the highest tenth is less than this far above the lowest

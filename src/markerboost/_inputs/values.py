@@ -5,7 +5,7 @@ multiples of its least one. Logarithms of counts show it once they are undone in
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _HIGHEST_MULTIPLE, _HUGE = 30, 1e6
 _TOLERANCE = 0.005  # of multiples and of equal totals, relative: files round their values
 _EXACT = 1e-5  # single precision errs far less
 _FEWEST_VALUES, _FEWEST_CELLS = 5, 3  # that a verdict rests on
+_MANY_VALUES = 50  # fewer can come close to multiples by chance
+_MOST_VALUES = 512  # of a cell, that are tested for multiples
 
 
 def _undo(base: float) -> Callable[[Floats], Floats]:
@@ -78,14 +80,15 @@ def judge_cells(cells: Any, is_large: bool) -> ValueKind:
     if not cells.nnz:
         return ValueKind("linear" if is_large else "log")
     errors = {}
+    traces = _Traces.of(cells)
+    n_tested = traces.per_cell(traces.is_tested)
     for name, undo in _UNDO.items():
-        errors[name], n_tested = _misfit(cells, undo(cells.data))
+        errors[name] = traces.misfit(undo)
         # The usual case needs no second look.
         if n_tested.any() and (errors[name] <= _EXACT * n_tested).all():
             break
     names, table = list(errors), np.array(list(errors.values()))
-    # A few values can come close to multiples by chance.
-    tolerances = np.where(n_tested >= 10 * _FEWEST_VALUES, _TOLERANCE, _EXACT)
+    tolerances = np.where(n_tested >= _MANY_VALUES, _TOLERANCE, _EXACT)
     is_traced = (n_tested >= _FEWEST_VALUES) & (table.min(axis=0) < tolerances * n_tested)
     votes = np.bincount(table.argmin(axis=0)[is_traced], minlength=len(names))
     kinds = [name for name, n in zip(names, votes, strict=True) if n >= _FEWEST_CELLS]
@@ -101,8 +104,8 @@ def judge_cells(cells: Any, is_large: bool) -> ValueKind:
     if best == _COUNTS:
         return ValueKind("counts")
     if best == _TWICE:
-        return ValueKind("log", fault=_TWICE if n_tested.sum() >= 10 * _FEWEST_VALUES else "")
-    units = np.minimum.reduceat(_UNDO[best](cells.data), cells.indptr[:-1])
+        return ValueKind("log", fault=_TWICE if n_tested.sum() >= _MANY_VALUES else "")
+    units = _UNDO[best](traces.least)
     return ValueKind("log", _BASES[best], bool(np.median(np.abs(units - 1)) < _TOLERANCE))
 
 
@@ -124,21 +127,41 @@ def _some_are_normalised_logs(cells: Any) -> bool:
     return bool(n_equal >= max(_FEWEST_CELLS, len(totals) / 2))
 
 
-def _misfit(cells: Any, values: Floats) -> tuple[Floats, Ints]:
-    """Per cell: how far its lower values are from multiples of its least, summed, and how many."""
-    starts, lengths = cells.indptr[:-1], np.diff(cells.indptr)
-    least = np.minimum.reduceat(cells.data, starts).repeat(lengths)
-    is_least = cells.data == least
-    is_tested = ~is_least & (cells.data < _HIGHEST_MULTIPLE * least)
-    ratios = values / np.minimum.reduceat(values, starts).repeat(lengths)
-    multiples = np.rint(ratios).clip(2, None)
-    # Any large number is close to a whole one, and a huge one is whole in floating point.
-    errors = np.abs(ratios - multiples) / np.minimum(multiples, 10) + (ratios > _HUGE)
-    errors = np.minimum(errors, 0.1) * is_tested
-    n_tested = np.add.reduceat(is_tested, starts, dtype=np.int64)
-    # Rounded values are multiples too, but of a value that is rare.
-    is_rounded = 10 * np.add.reduceat(is_least, starts, dtype=np.int64) < n_tested
-    return np.where(is_rounded, 0.1 * n_tested, np.add.reduceat(errors, starts)), n_tested
+class _Traces(NamedTuple):
+    """Some values of each cell, at even distances. Arrays run over these, or else over cells."""
+
+    values: Floats
+    cells: Ints
+    is_least: Bools
+    is_tested: Bools  # the lower ones, but not the least
+    least: Floats  # per cell, of all its values
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        starts, lengths = matrix.indptr[:-1], np.diff(matrix.indptr)
+        taken = np.minimum(lengths, _MOST_VALUES)
+        cells = np.arange(len(taken)).repeat(taken)
+        ranks = np.arange(len(cells)) - (taken.cumsum() - taken)[cells]
+        values = matrix.data[starts[cells] + (ranks * (lengths / taken)[cells]).astype(np.int64)]
+        least = np.minimum.reduceat(matrix.data, starts)
+        is_least = values == least[cells]
+        is_tested = ~is_least & (values < _HIGHEST_MULTIPLE * least[cells])
+        return cls(values, cells, is_least, is_tested, least)
+
+    def per_cell(self, mask: Bools) -> Ints:
+        return np.bincount(self.cells[mask], minlength=len(self.least))
+
+    def misfit(self, undo: Callable[[Floats], Floats]) -> Floats:
+        """Per cell: how far the tested values are from multiples of its least, summed."""
+        cells = self.cells[self.is_tested]
+        ratios = undo(self.values[self.is_tested]) / undo(self.least)[cells]
+        multiples = np.maximum(np.rint(ratios), 2)
+        # Any large number is close to a whole one, and a huge one is whole in floating point.
+        errors = np.abs(ratios - multiples) / np.minimum(multiples, 10) + (ratios > _HUGE)
+        errors = np.bincount(cells, np.minimum(errors, 0.1), len(self.least))
+        # Rounded values are multiples too, but of a value that is rare.
+        n_tested = self.per_cell(self.is_tested)
+        return np.where(10 * self.per_cell(self.is_least) < n_tested, 0.1 * n_tested, errors)
 
 
 def _untraced(cells: Any, is_large: bool) -> ValueKind:
@@ -178,5 +201,5 @@ def _is_compressed(cells: Any, values: Floats) -> bool:
     n_ties = np.count_nonzero(ratios == 1) - cells.shape[0]
     is_short = (ratios > 1.1) & (ratios < 1.8)
     # Among the few genes of a panel, the least value is often a count of several.
-    has_many = cells.nnz >= 10 * _FEWEST_VALUES * cells.shape[0]
+    has_many = cells.nnz >= _MANY_VALUES * cells.shape[0]
     return bool(has_many and n_ties > 0.2 * cells.nnz and is_short.mean() > 0.05)

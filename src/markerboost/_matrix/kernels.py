@@ -19,7 +19,7 @@ TOTALS = np.dtype(
 )
 #: `add_grams` takes this many genes at a time.
 QUAD = 4
-#: A row has few distinct values as a rule, so their logarithms are remembered in this many slots.
+#: A row has few distinct values as a rule, so `transform` remembers them in this many slots.
 MEMO = 1024
 #: Points per unit at which `add_moments` knows the unlogged values.
 GRID = 512
@@ -86,18 +86,21 @@ def pick_dense(values: Array, starts: Ints, genes: Ints, out: Rows) -> None:
 
 
 @kernel
-def log_normalise(rows: Rows, scales: Floats, memo: Floats) -> None:
-    """Turn each value into `log1p(scale * value)`, in place. `memo` starts as `MEMO` × 2 zeros."""
+def transform(rows: Rows, unlog: float, scales: Floats, log: bool, memo: Floats) -> None:
+    """In place, as the fields of `Matrix` say. `memo` starts as `MEMO` × 3 zeros."""
     values = rows.values
     for i in range(len(scales)):
         scale = scales[i]
         for k in range(np.uint64(rows.starts[i]), np.uint64(rows.stops[i])):
-            slot = np.uint64(np.int64(values[k]) & (MEMO - 1))
-            scaled = values[k] * scale
-            if memo[slot, 0] != scaled:
-                memo[slot, 0] = scaled
-                memo[slot, 1] = math.log1p(scaled)
-            values[k] = memo[slot, 1]
+            value = values[k]
+            # The odd factor gives small counts, and their logarithms too, a slot each.
+            slot = np.uint64(np.int64(value * 127) & (MEMO - 1))
+            if memo[slot, 0] != value or memo[slot, 1] != scale:
+                amount = scale * (math.expm1(unlog * value) if unlog else value)
+                memo[slot, 0] = value
+                memo[slot, 1] = scale
+                memo[slot, 2] = math.log1p(amount) if log else amount
+            values[k] = memo[slot, 2]
 
 
 @kernel(fastmath={"contract"})

@@ -49,7 +49,7 @@ class Matrix:
     def take_rows(self, rows: Array) -> Self:
         return replace(self, rows=self.rows[rows])
 
-    def take_genes(self, genes: Array) -> Self:
+    def take_genes(self, genes: Array | slice) -> Self:
         return replace(self, genes=self.genes[genes])
 
     def draw_order(self) -> Ints:

@@ -8,26 +8,27 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from .._settings import settings
 from .._types import Floats, Ints
 from .matrix import Matrix
 from .sources.base import Job, Source, Stored
 from .sources.memory import Loaded, in_memory
 from .threads import map_threads
 
-# The most that `at_hand` copies, and that one block of a shared pass hands on.
-_MOST_BYTES = 2**28
+# The share of the working memory that `at_hand` may copy, and that a block may hand on.
+_SHARE = 1 / 4
 
 
 def at_hand(matrix: Matrix) -> Matrix:
     """For many passes over scattered rows: a copy if those are costly, and it is small."""
     n_cells, n_genes = matrix.shape
-    stored = matrix.source.size or np.inf
+    stored, most = matrix.source.size or np.inf, _SHARE * settings.working_memory
     # A dense source may well be mostly zeros, so it is worth a try.
-    hopeless = 12 * n_cells * n_genes > _MOST_BYTES and 4 * stored > _MOST_BYTES
-    return matrix if hopeless else copied(matrix, _MOST_BYTES)
+    hopeless = 12 * n_cells * n_genes > most and 4 * stored > most
+    return matrix if hopeless else copied(matrix, _SHARE)
 
 
-def copied(matrix: Matrix, most_bytes: int = 2**30) -> Matrix:
+def copied(matrix: Matrix, share: float = 1.0) -> Matrix:
     """The same for a sample of the cells or a few genes, which is worth a try in any source."""
     if matrix.source.any_order or not matrix.shape[1]:
         return matrix
@@ -35,7 +36,7 @@ def copied(matrix: Matrix, most_bytes: int = 2**30) -> Matrix:
     for part in replace(matrix, offsets=None).map_csr(lambda rows: rows.copy()):
         parts.append(part)
         size += 12 * part.nnz
-        if size > most_bytes:
+        if size > share * settings.working_memory:
             return matrix
     return replace(
         Matrix.whole(in_memory(sparse.vstack(parts, format="csr")), matrix.n_jobs),
@@ -62,7 +63,7 @@ def together[R](
         return []
     if views[0].source.any_order:
         return _each_alone(views, tasks)
-    step = max(_MOST_BYTES // max(size, 1), 1)
+    step = max(int(_SHARE * settings.working_memory / max(size, 1)), 1)
     totals: dict[int, R] = {}
     for first in range(0, len(views), step):
         batch = range(len(views))[first : first + step]

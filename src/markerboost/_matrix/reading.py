@@ -92,16 +92,11 @@ class Block(NamedTuple):
 
     def _transform(self, tile: Rows, run: slice) -> None:
         reading, size = self.reading, tile.stops[-1]
-        values = tile.values[:size]
-        if reading.unlog:
-            values *= reading.unlog
-            np.expm1(values, out=values)
-        if self.scales is not None and reading.log:
-            kernels.log_normalise(tile, self.scales[run], np.zeros((kernels.MEMO, 2)))
-        elif self.scales is not None:
-            values *= self.scales[run].repeat(tile.stops - tile.starts)
+        if reading.unlog or self.scales is not None:
+            scales = np.ones(len(tile.starts)) if self.scales is None else self.scales[run]
+            kernels.transform(tile, reading.unlog, scales, reading.log, np.zeros((kernels.MEMO, 3)))
         if reading.offsets is not None:
-            values -= reading.offsets[tile.columns[:size]]
+            tile.values[:size] -= reading.offsets[tile.columns[:size]]
 
 
 def _all_genes(reading: Reading) -> bool:

@@ -16,7 +16,7 @@ from .._matrix.sampling import members_of
 from .._solvers.dataset import Dataset
 from .._solvers.products import add_all, by_design, grams_of_piece
 from .._solvers.target import Target
-from .._types import Bools, Floats, Ints
+from .._types import Floats, Ints
 from .splits import Split
 
 #: Candidates that a target may have, as a root mean square.
@@ -57,20 +57,19 @@ class BlockGrams:
             return partial(grams_of_piece, [sets[t] for t in places])
 
         found = per_block(dataset, split.blocks, self._whole, task_for, self.bytes_per_block)
-        grams = dict(zip(self._genes, found, strict=True))
-        for subset, blocks in zip(self._screened, split.subsets, strict=True):
-            yield [self._with_gram(one, grams[one.target.contrast.name], blocks) for one in subset]
-
-    def _with_gram(self, screened: Screened, grams: dict[int, Floats], blocks: Bools) -> Target:
-        target, (left, right) = screened
-        genes = self._genes[target.contrast.name]
-        places = genes.searchsorted(target.genes)
-        entries = places[:, None] * len(genes) + places
-        gram = -np.dot(left, right.T)
-        for block, values in grams.items():
-            if blocks[block]:
-                gram += values.take(entries)
-        return target._replace(gram=gram)
+        # By target: genes × genes × blocks, and which of those blocks each subset has.
+        tables = {}
+        for name, parts in zip(self._genes, found, strict=True):
+            tables[name] = np.dstack(list(parts.values())), 1.0 * split.subsets[:, list(parts)]
+            parts.clear()
+        for k, subset in enumerate(self._screened):
+            targets = []
+            for target, (left, right) in subset:
+                grams, is_inside = tables[target.contrast.name]
+                places = self._genes[target.contrast.name].searchsorted(target.genes)
+                gram = grams[places[:, None], places] @ is_inside[k] - np.dot(left, right.T)
+                targets.append(target._replace(gram=gram))
+            yield targets
 
 
 #: As in `together`. It gives an array for each target.

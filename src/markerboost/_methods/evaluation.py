@@ -9,11 +9,10 @@ import numpy as np
 
 from .._matrix.parts import copied
 from .._matrix.threads import map_threads, progress
-from .._solvers.block_sums import batches
+from .._solvers.block_sums import BlockSums, batches
 from .._solvers.dataset import Contrast, Dataset
-from .._solvers.design import Design
+from .._solvers.filters import Filters
 from .._solvers.groups import renumbered
-from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._types import Array, Bools, Floats, Ints
 from .annotation.classifier import Classifier, fit_classifier
@@ -80,21 +79,27 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
     n_folds = len(genes)
     labels = np.where(folds >= 0, dataset.labels, -1)
     pool = training_cells(dataset.matrix, labels, n_folds / (n_folds - 1))
-    training = dataset.take_rows(pool)
-    training = replace(training, matrix=replace(copied(training.matrix), n_jobs=1))
+    # The values before the logarithm play no part here, and "linear" spares their sums.
+    training = replace(dataset.take_rows(pool), scale="linear")
+    training = replace(training, matrix=copied(training.matrix))
+    sums = (
+        BlockSums(training, [Contrast.of_all(dataset.n_labels)], folds[pool])
+        if tiebreakers
+        else None
+    )
 
     def fit(fold: int) -> _FoldModel:
         cells = np.flatnonzero(folds[pool] != fold)
         groups, codes = renumbered(training.labels[cells])
-        rest = replace(training.take_rows(cells), labels=codes, n_labels=len(groups))
         used = np.flatnonzero(genes[fold])
-        if tiebreakers and len(used):
-            used, n_core = add_tiebreakers(Design.of(rest), used)
-            used = used[:n_core]
         if not len(used):
             return _FoldModel(groups, used, None)
-        values = rest.matrix.take_genes(used).to_dense(np.float32)
-        return _FoldModel(groups, used, fit_classifier(values, codes))
+        if sums is not None:
+            [design] = sums.designs(np.arange(n_folds) != fold, n_jobs=1).values()
+            used, n_core = add_tiebreakers(design, used)
+            used = used[:n_core]
+        matrix = replace(training.matrix, n_jobs=1).take_rows(cells).take_genes(used)
+        return _FoldModel(groups, used, fit_classifier(matrix.to_dense(np.float32), codes))
 
     n_jobs = dataset.matrix.n_jobs
     fits = list(progress(map_threads(fit, range(n_folds), n_jobs), n_folds, "Training"))

@@ -35,8 +35,7 @@ def find_panel(
 ) -> Panel:
     """For a data set whose cells all have a label, and whose labels all have cells."""
     split = folds(dataset.matrix.draw_order(), strata, units, _N_FOLDS, random)
-    everything = np.ones(dataset.n_labels, bool)
-    sums = BlockSums(dataset, [Contrast("", everything, ~everything)], split.blocks)
+    sums = BlockSums(dataset, [Contrast.of_all(dataset.n_labels)], split.blocks)
     [design] = sums.designs().values()
     draft = draft_panel(design, brief)
     confounded = draft.neighbours.max(axis=1) < 0

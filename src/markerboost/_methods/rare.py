@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._solvers.block_sums import MOST_BYTES
+from .._settings import settings
 from .._solvers.dataset import Contrast, Dataset
-from .._solvers.screening import Filters
+from .._solvers.filters import Filters
 from .._types import Array, Bools
 from .splits import Split
 
 # If a larger share of the genes is left, dropping the others saves less than it costs.
 _MOST_KEPT = 0.6
+_SUBSETS_AT_ONCE = 128
 
 
 class Rare(NamedTuple):
@@ -33,22 +34,23 @@ def rare_genes(
         return None
     n_blocks, n_genes = split.subsets.shape[1], len(dataset.allowed)
     n_pairs = n_blocks * dataset.n_labels
-    if n_pairs * n_genes > MOST_BYTES // 2:
+    if n_pairs * n_genes > settings.working_memory / 2:
         return None
     cells = np.flatnonzero(split.blocks >= 0)
     pairs = split.blocks[cells] * dataset.n_labels + dataset.labels[cells]
     counts = dataset.matrix.take_rows(cells).label_counts(pairs, n_pairs)
     counts = counts.reshape(n_blocks, -1, n_genes)
     sizes = np.bincount(pairs, minlength=n_pairs).reshape(n_blocks, -1)
-    fewest_blocks = max(int(split.subsets.sum(axis=1).min()), 1)
     kept = np.zeros(n_genes, bool)
 
     def keep_common(found: Array, side: Bools) -> None:
-        """A gene is kept if it would pass in its best blocks. `found` is blocks × genes."""
+        """A gene is kept if it would pass in some subset. `found` is blocks × genes."""
         needed = (1 - 1e-9) * filters.min_fraction * sizes[:, side].sum(axis=1, keepdims=True)
         genes = np.flatnonzero(~kept & (found > needed).any(axis=0))
-        excess = np.sort(found[:, genes] - needed, axis=0)
-        kept[genes] = excess[-fewest_blocks:].sum(axis=0) > 0
+        excess = found[:, genes] - needed
+        for first in range(0, len(split.subsets), _SUBSETS_AT_ONCE):
+            subsets = split.subsets[first : first + _SUBSETS_AT_ONCE]
+            kept[genes] |= (subsets @ excess).max(axis=0) > 0
 
     for alike in dataset.by_cells(contrasts):
         total = counts[:, alike[0].labels].sum(axis=1, dtype=int) if filters.sign <= 0 else 0

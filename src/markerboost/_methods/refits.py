@@ -17,8 +17,9 @@ from .._solvers.block_sums import BlockSums
 from .._solvers.boosting import Boosting
 from .._solvers.breakdown import keep_breakdowns
 from .._solvers.dataset import NO_GENES, Contrast, Dataset
+from .._solvers.filters import Filters
 from .._solvers.mandatory import CollinearError
-from .._solvers.screening import Filters, screen
+from .._solvers.screening import screen
 from .._solvers.solver import Solver
 from .._solvers.target import Target
 from .._types import Bools, Floats, Ints

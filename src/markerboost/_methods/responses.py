@@ -1,6 +1,7 @@
 """What a condition changes in most cell types, and what it changes in single ones beyond that.
 
-Arrays are types × genes, over the types that can be tested and the genes that differ in any.
+Arrays are types × genes, over the types that can be tested and the genes that differ in any. Each
+type has a `Screen` of its one contrast.
 """
 
 from collections.abc import Sequence
@@ -11,10 +12,11 @@ from scipy.special import stdtr
 
 from .._solvers.block_sums import BlockSums
 from .._solvers.dataset import FEWEST_CELLS, NO_GENES, Contrast, Dataset
+from .._solvers.filters import Filters
 from .._solvers.moderated import Estimates, discoveries
+from .._solvers.pairs import Pairs
 from .._solvers.replicates import NO_GENE, UNTESTABLE, estimates_by_cells, replicates, too_few
-from .._solvers.screening import Filters, Screen, Stages
-from .._solvers.sides import Sides
+from .._solvers.screening import Screen
 from .._types import Bools, Floats, Ints
 from .responsiveness import responsiveness
 
@@ -52,15 +54,15 @@ def find_responses(
     reasons = {contrast.name: _why_untestable(dataset, contrast) for contrast in contrasts}
     usable = [contrast for contrast in contrasts if not reasons[contrast.name]]
     designs = BlockSums(dataset, usable).designs() if usable else {}
-    screened = [Screen(designs[c.name], filters).on_cells(c) for c in usable]
-    genes = np.unique(np.concatenate([NO_GENES, *(stages.genes for stages in screened)]))
+    screened = [Screen(designs[c.name], [c], filters) for c in usable]
+    genes = np.unique(np.concatenate([NO_GENES, *(screen.genes(0) for screen in screened)]))
     by_sample = replicates(dict.fromkeys(designs.values(), genes))
 
     tested, estimates = [], []
-    for stages in screened:
-        contrast, design = stages.contrast, stages.design
-        if stages.response.reason or not stages.passed["allowed"].any():
-            reasons[contrast.name] = stages.reason
+    for contrast, screen in zip(usable, screened, strict=True):
+        design = screen.design
+        if not screen.passed["allowed"].any():
+            reasons[contrast.name] = screen.reasons[0]
             continue
         if by_sample:
             found = by_sample[design].estimates(contrast, genes)
@@ -68,23 +70,24 @@ def find_responses(
             found = estimates_by_cells(design, contrast, genes)
         reasons[contrast.name] = UNTESTABLE
         if found is not None:
-            tested.append(stages)
+            tested.append(screen)
             estimates.append(found)
     responses = {name: TypeResponse(reason=reason) for name, reason in reasons.items()}
     if not tested:
         return list(responses.values())
 
     shared, responds, scores = _classify(tested, estimates, genes, filters, n_genes)
-    separations, aurocs = responsiveness(dataset, tested, random).T
+    types = [screen.contrasts[0] for screen in tested]
+    separations, aurocs = responsiveness(dataset, types, designs, random).T
     kept = np.flatnonzero(responds.any(axis=0))
-    for t, (stages, (effects, errors, _)) in enumerate(zip(tested, estimates, strict=True)):
+    for t, (contrast, (effects, errors, _)) in enumerate(zip(types, estimates, strict=True)):
         order = kept[np.lexsort((-scores[t, kept].round(10), ~shared[kept]))]
         n_agreeing = NO_GENES
         if by_sample:
             signs = np.sign(effects[order])
-            n_agreeing = by_sample[stages.design].agreeing(stages.contrast, genes[order], signs)
-        reason = stages.reason or (NO_GENE if by_sample else "no gene changes enough")
-        responses[stages.contrast.name] = TypeResponse(
+            n_agreeing = by_sample[designs[contrast.name]].agreeing(contrast, genes[order], signs)
+        reason = tested[t].reasons[0] or (NO_GENE if by_sample else "no gene changes enough")
+        responses[contrast.name] = TypeResponse(
             genes=genes[order],
             shared=shared[order],
             responds=responds[t, order],
@@ -106,7 +109,7 @@ def _why_untestable(dataset: Dataset, contrast: Contrast) -> str:
 
 
 def _classify(
-    tested: Sequence[Stages],
+    tested: Sequence[Screen],
     estimates: Sequence[Estimates],
     genes: Ints,
     filters: Filters,
@@ -119,12 +122,12 @@ def _classify(
         effects[_is_trace(tested, genes)] = 0
     signs = np.sign(effects)
     p_values = stdtr(dfs[:, None], -np.abs(effects) / errors)
-    correlations = np.array([_correlations(stages, genes) for stages in tested])
+    correlations = np.array([_correlations(screen, genes) for screen in tested])
     is_large = np.abs(effects) > (0 if is_signed else np.log(float(filters.min_fold_change or 1)))
-    candidates = np.array([np.isin(genes, stages.genes) for stages in tested])
+    candidates = np.array([screen.left[0, genes] for screen in tested])
     candidates &= is_large & (signs == np.sign(correlations))
-    n_tests = [stages.n_eligible for stages in tested]
-    sizes = np.array([min(stages.response.sizes) for stages in tested])
+    n_tests = [screen.n_eligible[0] for screen in tested]
+    sizes = np.array([screen.responses.sizes.min() for screen in tested])
     votes = sizes / (sizes + _HALF_VOTE_CELLS)
     votes /= votes.sum()
 
@@ -152,19 +155,19 @@ def _classify(
     return shared, responds, np.where(shared, shared_scores, scores)
 
 
-def _is_trace(tested: Sequence[Stages], genes: Ints) -> Bools:
+def _is_trace(tested: Sequence[Screen], genes: Ints) -> Bools:
     """Ambient RNA carries one type's response into the others, with as large a fold change."""
-    means = np.array([Sides(s.design).unlogged_means(s.response.rows, genes) for s in tested])
+    means = np.array([s.responses.sides.unlogged_means(Pairs.of_one(genes)) for s in tested])
     changes = means[:, 0] - means[:, 1]
     largest = np.where(changes > 0, changes.max(axis=0), -changes.min(axis=0))
     return np.abs(changes) < _TRACE * largest
 
 
-def _correlations(stages: Stages, genes: Ints) -> Floats:
+def _correlations(screen: Screen, genes: Ints) -> Floats:
     """With the condition, over the cells."""
-    design, response = stages.design, stages.response
+    design, responses = screen.design, screen.responses
     norms = np.where(design.usable[genes], design.adjusted[genes], np.inf)
-    return response.products[genes] / np.sqrt(norms * response.norm)
+    return responses.products[0, genes] / np.sqrt(norms * responses.norms[0])
 
 
 def _best(among: Bools, scores: Floats, signs: Floats, n_genes: int | None) -> Bools:

@@ -4,7 +4,7 @@ Every type trains on the same number of cells, so that a common one has no advan
 classifier is linear in the values before the logarithm, whose means do not depend on depth.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import add
 
@@ -13,9 +13,8 @@ import numpy as np
 from .._matrix import Matrix
 from .._matrix.parts import together
 from .._matrix.sampling import draw
-from .._solvers.dataset import Dataset
+from .._solvers.dataset import Contrast, Dataset
 from .._solvers.design import Design
-from .._solvers.screening import Stages
 from .._types import Bools, Floats, Ints
 from .splits import folds_of
 
@@ -28,15 +27,18 @@ _N_READ, _N_USED = 1000, 20
 
 
 def responsiveness(
-    dataset: Dataset, types: Sequence[Stages], random: np.random.Generator
+    dataset: Dataset,
+    types: Sequence[Contrast],
+    designs: Mapping[str, Design],
+    random: np.random.Generator,
 ) -> Floats:
     """Types × (separation, AUROC); NaN with too few cells. One pass over a sample of the cells."""
     scores = np.full((len(types), 2), np.nan)
-    sizes = np.array([min(dataset.side_sizes(stages.contrast)) for stages in types])
+    sizes = np.array([min(dataset.side_sizes(contrast)) for contrast in types])
     ranked = [t for t, size in enumerate(sizes) if size >= _FEWEST_CELLS]
     if not ranked:
         return scores
-    contrasts = [types[t].contrast for t in ranked]
+    contrasts = [types[t] for t in ranked]
     codes = np.full(dataset.n_labels + 1, -1)
     for k, contrast in enumerate(contrasts):
         codes[np.flatnonzero(contrast.reference)] = 2 * k
@@ -48,7 +50,7 @@ def responsiveness(
     members = [drawn[codes[drawn] // 2 == k] for k in range(len(ranked))]
 
     views = [dataset.matrix.unlogged().take_rows(np.sort(cells)) for cells in members]
-    tasks = [partial(_read, _most_variable(types[t].design)) for t in ranked]
+    tasks = [partial(_read, _most_variable(designs[c.name])) for c in contrasts]
     pieces = together(views, tasks, add, 8 * 2 * _MOST_CELLS * _N_READ)
     n_training = min(2 * sizes[ranked].min() // 3, _MOST_TRAINING_CELLS)
     # Each repeat trains on the cells with the lowest keys.

@@ -8,9 +8,10 @@ import numpy as np
 from .._matrix import Moments
 from .._solvers.block_sums import BlockSums, batches
 from .._solvers.dataset import NO_GENES, Contrast, Dataset
+from .._solvers.filters import Filters
 from .._solvers.path import Path
 from .._solvers.products import Gram, grams
-from .._solvers.screening import Filters, screen
+from .._solvers.screening import screen
 from .._solvers.solver import Solver
 from .._solvers.target import Target
 from .._types import Bools, Floats, Ints
@@ -52,12 +53,16 @@ class Signature(NamedTuple):
 
 
 def find_signatures(
-    dataset: Dataset, contrasts: Sequence[Contrast], filters: Filters, solver: Solver
+    dataset: Dataset,
+    contrasts: Sequence[Contrast],
+    filters: Filters,
+    solver: Solver,
+    known: Moments | None = None,
 ) -> dict[str, Signature]:
-    """By the name of the contrast."""
+    """By the name of the contrast. `known` is as in `BlockSums`."""
     signatures: dict[str, Signature] = {}
     for batch in batches(dataset, contrasts, whole=solver.carries_state):
-        designs = BlockSums(dataset, batch).designs()
+        designs = BlockSums(dataset, batch, known=known).designs()
         targets = screen(designs, batch, filters)
         signatures |= describe(targets, solver.fit(targets))
     return signatures
@@ -75,7 +80,7 @@ def describe(targets: Sequence[Target], paths: Sequence[Path]) -> dict[str, Sign
 
 def _contenders(target: Target, path: Path) -> Ints:
     """The genes among which stand-ins are sought."""
-    places = np.unique(np.concatenate([target.leaders, path.members, path.runners_up]))
+    places = np.unique(np.concatenate([target.leaders(), path.members, path.runners_up]))
     return target.genes[places[places >= 0]]
 
 

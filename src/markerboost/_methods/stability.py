@@ -11,8 +11,8 @@ from .._matrix.threads import progress
 from .._solvers.block_sums import batches
 from .._solvers.boosting import Boosting
 from .._solvers.dataset import NO_GENES, Contrast, Dataset
+from .._solvers.filters import Filters
 from .._solvers.products import Combination, Gram, grams, side_by_side
-from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._types import Bools, Floats, Ints
 from .alternatives import MIN_CORRELATION

@@ -8,8 +8,9 @@ import numpy as np
 from .._solvers.block_sums import BlockSums, batches
 from .._solvers.dataset import Contrast, Dataset
 from .._solvers.design import Design
+from .._solvers.filters import Filters
 from .._solvers.products import Combination, products
-from .._solvers.screening import Filters, Stages, all_stages
+from .._solvers.screening import Screen, screens
 from .._types import Array, Floats, Ints
 from .alternatives import MIN_CORRELATION
 from .signatures import SideMeans
@@ -39,16 +40,19 @@ def find_statuses(
     found = {}
     for batch in batches(dataset, contrasts):
         designs = BlockSums(dataset, batch).designs()
-        screened = all_stages(designs, batch, filters)
+        words = {
+            contrast.name: _first_failures(each, k, genes)
+            for each in screens(designs, batch, filters)
+            for k, contrast in enumerate(each.contrasts)
+        }
         owners = [designs[contrast.name] for contrast in batch for _ in chosen[contrast.name]]
         members = np.concatenate([chosen[contrast.name] for contrast in batch])
         onto = np.union1d(members, genes)
         fits = [Combination(gene, np.ones(1)) for gene in members[:, None]]
         inner = products(owners, fits, onto)[:, onto.searchsorted(genes)]
         ends = np.cumsum([len(chosen[contrast.name]) for contrast in batch])
-        for stages, rows in zip(screened, np.split(inner, ends[:-1]), strict=True):
-            design, contrast = stages.design, stages.contrast
-            statuses = _first_failures(stages, genes)
+        for contrast, rows in zip(batch, np.split(inner, ends[:-1]), strict=True):
+            design, statuses = designs[contrast.name], words[contrast.name]
             statuses[np.isin(genes, chosen[contrast.name])] = "chosen"
             stand_ins, correlations = _closest(design, chosen[contrast.name], genes, rows)
             stands_in = np.isin(statuses, _REAL) & (np.abs(correlations) >= MIN_CORRELATION)
@@ -63,13 +67,13 @@ def find_statuses(
     return found
 
 
-def _first_failures(stages: Stages, genes: Ints) -> Array:
-    design = stages.design
-    if stages.response.reason:
+def _first_failures(screen: Screen, k: int, genes: Ints) -> Array:
+    design = screen.design
+    if screen.responses.reasons[k]:
         return np.full(len(genes), "not fitted", object)
     statuses = np.full(len(genes), "outranked", object)
-    for name, passed in reversed(stages.passed.items()):
-        statuses[~passed[genes]] = name
+    for name, passed in reversed(screen.passed.items()):
+        statuses[~passed[k, genes]] = name
     statuses[~design.usable[genes]] = "constant"
     statuses[~design.dataset.allowed[genes]] = "mask_var"
     return statuses

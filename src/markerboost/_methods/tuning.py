@@ -8,10 +8,10 @@ import numpy as np
 from .._matrix.threads import progress
 from .._solvers.boosting import Boosting
 from .._solvers.dataset import Contrast, Dataset
+from .._solvers.filters import Filters
 from .._solvers.linear.path import RATIO
 from .._solvers.linear.solver import Linear
 from .._solvers.products import grams
-from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._solvers.target import Target
 from .._types import Bools, Floats, Ints

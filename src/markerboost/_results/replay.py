@@ -14,15 +14,15 @@ from .._inputs.covariates import has_many_values
 from .._inputs.dataset import DataOptions, Inputs, Replay, mostly, take_inputs
 from .._inputs.expression import gene_table
 from .._solvers.boosting import Boosting
+from .._solvers.filters import Filters
 from .._solvers.linear.solver import Linear
-from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 from .._types import Bools, Ints
 from . import latent
 from .branches import Tree
 from .positions import current_positions
 from .store import Result
-from .unchanged import check_data
+from .unchanged import check_data, marker_positions
 
 _SOLVERS: dict[str, type[Solver]] = {
     Boosting.name: Boosting,
@@ -83,9 +83,10 @@ def stored_inputs(
         options = replace(options, sample_key=None)
     order = _former_order(result, names)
     replay = Replay(scale, order, _mask(result, names, order), list(linear))
-    inputs = take_inputs(adata, _question(adata, result), options, fit_all=fit_all, replay=replay)
+    question, genes = _question(adata, result), marker_positions(result)
+    inputs = take_inputs(adata, question, options, fit_all=fit_all, replay=replay, moments_of=genes)
     check_data(result, inputs)
-    return inputs
+    return replace(inputs, expression=inputs.expression._replace(moments=None))
 
 
 def _load[T](options: type[T], params: Mapping[str, Any]) -> T:

@@ -9,7 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._matrix import Moments
 from .._matrix.sampling import members_of
+from .._settings import settings
 from .._types import Array, Bools, Floats, Ints
 from . import sums
 from .dataset import Contrast, Dataset
@@ -17,8 +19,6 @@ from .design import Design
 from .groups import renumbered
 from .sums import Sums
 
-#: The most that the sums of all parts, or the designs of one batch, may take.
-MOST_BYTES = 2**30
 # Besides its sums, a design holds about this many bytes per gene and per cell.
 _PER_GENE, _PER_CELL = 80, 24
 
@@ -33,7 +33,7 @@ def batches(
     for alike in dataset.by_cells(contrasts):
         more = 2 * sums.n_bytes(dataset, int(alike[0].labels.sum())) + _PER_GENE * n_genes
         more += _PER_CELL * sum(dataset.side_sizes(alike[0])) + n_cells
-        if batch and size + more > MOST_BYTES and not whole:
+        if batch and size + more > settings.working_memory and not whole:
             yield batch
             batch, size = [], 0
         batch += alike
@@ -48,6 +48,8 @@ class BlockSums:
     `dropped` is blocks × labels × bits, set where a gene that the data set lacks is seen. These
     genes all have zeros, and designs count those that vary in their cells.
 
+    `known` are moments by label, which spare the pass if they are all that is needed.
+
     Attributes
     ----------
     room
@@ -61,6 +63,7 @@ class BlockSums:
         contrasts: Sequence[Contrast],
         blocks: Ints | None = None,
         dropped: Array | None = None,
+        known: Moments | None = None,
     ) -> None:
         self._dataset = dataset
         self._blocks = np.zeros_like(dataset.labels) if blocks is None else blocks
@@ -82,9 +85,14 @@ class BlockSums:
         self._dropped = dropped
         self._labels = [labels[part // self._n_blocks] for part in self._parts]
         size = sum(sums.n_bytes(dataset, len(present)) for present in self._labels)
-        self.room = max(MOST_BYTES - size, int(len(self._parts) == 1))
+        self.room = max(settings.working_memory - size, int(len(self._parts) == 1))
 
-        self._keep(None)
+        self._offsets: Floats | None = None
+        is_one_part = len(self._parts) == 1 and np.array_equal(strata < 0, dataset.labels < 0)
+        if known is not None and is_one_part and not dataset.n_vectors:
+            self._kept = dict.fromkeys(self._parts, Sums.of(known))
+        else:
+            self._keep(None)
         if self.room:
             overall = sums.total(list(self._kept.values()))
         else:
@@ -123,7 +131,7 @@ class BlockSums:
 
     def _keep(self, offsets: Floats | None) -> None:
         self._offsets = offsets
-        self._kept: dict[int, Sums] = {}
+        self._kept = {}
         if self.room:
             datasets = [self._dataset.take_rows(cells) for cells in self._parts.values()]
             found = sums.take_sums(datasets, self._labels, offsets)

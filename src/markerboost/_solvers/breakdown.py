@@ -13,12 +13,11 @@ from scipy import sparse
 from .. import _checks
 from .._matrix import Matrix
 from .._matrix.parts import together
+from .._settings import settings
 from .._types import Bools, Floats, Ints
 from .dataset import Contrast, Dataset, Partition
 from .design import Design
 from .groups import renumbered
-
-_MOST_KEPT_BYTES = 2**29
 
 #: The rows that some cells add to, and rows × statistics × genes sums.
 type Partial = tuple[Ints, Floats]
@@ -95,7 +94,7 @@ def keep_breakdowns(dataset: Dataset, contrasts: Sequence[Contrast], blocks: Int
         rows = np.full(len(blocks), -1)
         rows[cells] = _rows(pairs, partition.take_rows(cells))
         genes = np.arange(dataset.matrix.shape[1])
-        if 8 * _n_values(rows, len(genes), partition) > _MOST_KEPT_BYTES:
+        if 8 * _n_values(rows, len(genes), partition) > settings.working_memory / 2:
             return partition
         matrix = dataset.matrix.unlogged().take_rows(cells)
         _, table = _sums(rows, genes, partition.with_moments, matrix, cells)

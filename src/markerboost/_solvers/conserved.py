@@ -6,6 +6,7 @@ from scipy.special import ndtri
 from .._types import Bools, Floats, Ints
 from .breakdown import Breakdown
 from .dataset import Contrast
+from .filters import Filters
 
 # Of the group, and of the reference. A level with fewer has no say.
 _FEWEST_CELLS = 10
@@ -19,14 +20,11 @@ def is_conserved(
     contrast: Contrast,
     genes: Ints,
     signs: Floats,
-    *,
-    min_fraction: float,
-    min_fold_change: float,
-    level: float,
+    filters: Filters,
 ) -> tuple[Bools, str]:
     """Which genes are detected, and differ with their sign, in every level; and why if none is.
 
-    A gene must pass all of these tests, so their `level` needs no correction for their number.
+    A gene must pass all of these tests, so their level needs no correction for their number.
     """
     sizes, statistics = breakdown.sides(contrast, genes)
     # By the cells of the whole data set, so that a half-sample is judged in the levels of the fit.
@@ -41,14 +39,15 @@ def is_conserved(
     variances = (shares * squares).sum(axis=0) - (shares * means).sum(axis=0) ** 2
     errors = np.sqrt(variances.clip(0) * (1 / sizes).sum(axis=0))
     high, low = np.where(signs > 0, means, means[::-1])
-    passed = high - low > max(-ndtri(level), 0.0) * errors
+    passed = high - low > max(-ndtri(filters.test_level), 0.0) * errors
     if breakdown.design.dataset.scale != "signed":
         detected = np.where(signs > 0, *fractions)
-        passed &= detected >= min_fraction
+        passed &= detected >= filters.min_fraction
         passed &= ~_fades(detected, high, np.where(signs > 0, sizes[0], sizes[1]))
         # With many cells, a trace of the difference in the other levels would be significant.
         overall = high.sum(axis=0) / np.maximum(low.sum(axis=0), 1e-30)
-        passed &= high >= low * np.sqrt(overall.clip(1, _AMPLE_FOLD**2)).clip(min_fold_change)
+        least = filters.min_fold_change if isinstance(filters.min_fold_change, float) else 1.0
+        passed &= high >= low * np.sqrt(overall.clip(1, _AMPLE_FOLD**2)).clip(least)
     return passed.all(axis=0), "no gene marks the group in every level"
 
 

@@ -37,6 +37,11 @@ class Contrast(NamedTuple):
         return self.group | self.reference
 
     @classmethod
+    def of_all(cls, n_labels: int) -> Contrast:
+        """For the design of all labelled cells."""
+        return cls("", np.ones(n_labels, bool), np.zeros(n_labels, bool))
+
+    @classmethod
     def continuous(cls, name: str, column: int, mandatory: Ints = NO_GENES) -> Contrast:
         """For a data set with a single label."""
         return cls(name, np.ones(1, bool), np.zeros(1, bool), mandatory, column)
@@ -109,6 +114,12 @@ class Dataset:
     def sizes(self) -> Ints:
         """Cells per label."""
         return label_sizes(self.labels, self.n_labels)
+
+    @property
+    def n_vectors(self) -> int:
+        """The columns of the covariates, and the continuous targets."""
+        covariates = self.covariates
+        return sum(covariates.n_levels) + covariates.numeric.shape[1] + self.values.shape[1]
 
     def has_label(self, labels: Bools) -> Bools:
         """Per cell, from a mask over the labels."""

@@ -8,73 +8,78 @@ does. A gene must therefore differ on that scale too.
 import numpy as np
 from scipy.special import kl_div, ndtri
 
-from .._types import Bools, Floats, Ints
-from .response import Response
-from .sides import Sides, SideSums, median
+from .._types import Bools, Floats
+from .pairs import Pairs, medians
+from .response import Responses
+from .sides import SideSums
 
 
-def differs_beyond_depth(
-    sides: Sides, response: Response, common: Bools, among: Bools, level: float
-) -> Bools:
-    """Which of some genes do. The `level` is shared by the `common` genes, which include them."""
-    genes = np.flatnonzero(among)
-    if not len(genes):
-        return among
-    if response.column is None:
-        z_scores = _group_z_scores(sides, response, np.flatnonzero(common), genes)
+def differs_beyond_depth(responses: Responses, among: Bools, common: Bools, level: float) -> Bools:
+    """Which entries of a contrasts × genes table do.
+
+    A contrast's `level` is shared by its `common` genes, which include those entries.
+    """
+    pairs = Pairs.where(among)
+    if responses.columns:
+        z_scores = _continuous_z_scores(responses, pairs)
     else:
-        z_scores = _continuous_z_scores(sides, response, response.column, genes)
-    least = max(-ndtri(level / np.count_nonzero(common)), 0.0)
+        z_scores = _group_z_scores(responses, pairs, Pairs.where(common))
+    least = np.maximum(-ndtri(level / np.maximum(np.count_nonzero(common, axis=1), 1)), 0.0)
     passed = among.copy()
-    passed[genes] = np.sign(response.products[genes]) * z_scores > least
+    passed[pairs] = np.sign(responses.products[pairs]) * z_scores > least[pairs.contrasts]
     return passed
 
 
-def _group_z_scores(sides: Sides, response: Response, common: Ints, genes: Ints) -> Floats:
-    """The signed root of the quasi-Poisson deviance, which allows for skewed counts."""
-    means = sides.unlogged_means(response.rows, genes)
-    tally = sides.unlogged(response.rows, common)
-    dispersions = _dispersions(tally, common.searchsorted(genes))
-    if sides.design.dataset.unnormalised:
-        ratio = _depth_ratio(tally)
-        means[1] *= ratio
-        dispersions[1] *= ratio
+def _group_z_scores(responses: Responses, pairs: Pairs, common: Pairs) -> Floats:
+    """The signed root of the quasi-Poisson deviance, which allows for skewed counts.
+
+    A gene's dispersion has two parts. Counting noise falls with depth, and is all that most genes
+    have, so it is the side's median. What a gene has beyond that is the same on both sides.
+    """
+    sides, n_contrasts = responses.sides, len(responses.norms)
+    typical, tally = sides.unlogged(common), sides.unlogged(pairs)
+    counting = np.array(
+        [
+            medians(observed[seen], common.contrasts[seen], n_contrasts)[pairs.contrasts]
+            for observed, seen in zip(_dispersions(typical), typical.sums > 0, strict=True)
+        ]
+    )
+    excess = np.maximum(_dispersions(tally) - counting, 0)
+    dispersions = counting + (tally.sizes * excess).sum(axis=0) / responses.design.n_cells
+    means = sides.unlogged_means(pairs)
+    if responses.design.dataset.unnormalised:
+        ratios = _depth_ratios(typical, common, n_contrasts)[pairs.contrasts]
+        means[1] *= ratios
+        dispersions[1] *= ratios
     # Made-up values may have no noise at all.
     dispersions = np.maximum(dispersions, 1e-12 * (means[0] + means[1]))
-    weights = np.array(response.sizes)[:, None] / dispersions
+    weights = responses.sizes.take(pairs.contrasts, axis=1) / dispersions
     pooled = (weights * means).sum(axis=0) / (weights[0] + weights[1])
     deviances = 2 * (weights * kl_div(means, pooled)).sum(axis=0)
     return np.copysign(np.sqrt(np.abs(deviances)), means[0] - means[1])
 
 
-def _continuous_z_scores(sides: Sides, response: Response, column: int, genes: Ints) -> Floats:
-    design = sides.design
-    tally = sides.unlogged(response.rows, genes)
-    scatter = tally.squares[0] - tally.sums[0] ** 2 / design.n_cells
+def _continuous_z_scores(responses: Responses, pairs: Pairs) -> Floats:
+    design = responses.design
+    _, sums, squares = design.unlogged_totals
+    scatter = squares - sums**2 / design.n_cells
     if design.covariates.rank:
-        scatter -= (design.unlogged_loadings[:, genes] ** 2).sum(axis=0)
-    variances = np.maximum(scatter, 1e-12 * tally.squares[0]) / design.n_cells
-    products = design.unlogged_value_products(column)[genes] / response.unit
-    return products / np.sqrt(response.norm * variances)
+        scatter -= (design.unlogged_loadings**2).sum(axis=0)
+    variances = np.maximum(scatter, 1e-12 * squares)[pairs.genes] / design.n_cells
+    products = np.array([design.unlogged_value_products(k) for k in responses.columns])[pairs]
+    products /= responses.units[pairs.contrasts]
+    return products / np.sqrt(responses.norms[pairs.contrasts] * variances)
 
 
-def _depth_ratio(tally: SideSums) -> float:
-    """For counts that nobody normalised: that of a typical gene's means."""
-    group, reference = (tally.sums / tally.sizes)[:, tally.counts.all(axis=0)]
-    return median(group / reference) if len(group) else 1.0
+def _depth_ratios(tally: SideSums, pairs: Pairs, n_contrasts: int) -> Floats:
+    """For counts that nobody normalised: per contrast, that of a typical gene's means."""
+    in_both = tally.counts.all(axis=0)
+    group, reference = (tally.sums / tally.sizes)[:, in_both]
+    ratios = medians(group / reference, pairs.contrasts[in_both], n_contrasts)
+    return np.where(ratios > 0, ratios, 1.0)
 
 
-def _dispersions(tally: SideSums, places: Ints) -> Floats:
-    """On each side, the variance of unlogged values over their mean, for some of the genes.
-
-    It has two parts. Counting noise falls with depth, and is all that most genes have, so it is
-    the side's median over all the genes. What a gene has beyond that is the same on both sides.
-    """
-    sizes = tally.sizes
-    seen = tally.sums > 0
-    observed = tally.squares / np.where(seen, tally.sums, 1.0) - tally.sums / sizes
-    observed *= sizes / np.maximum(sizes - 1, 1)
-    rows = map(np.compress, seen, observed, strict=True)
-    counting = np.array([[median(row) if len(row) else 0.0] for row in rows])
-    excess = np.maximum(observed.take(places, axis=1) - counting, 0)
-    return counting + sizes.T @ excess / sizes.sum()
+def _dispersions(tally: SideSums) -> Floats:
+    """On each side, the variance over the mean."""
+    sizes, _, sums, squares = tally
+    return (sizes * squares / np.where(sums > 0, sums, 1.0) - sums) / np.maximum(sizes - 1, 1)

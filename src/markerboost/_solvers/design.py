@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from .._matrix import Moments
-from .._types import Bools, Floats, Ints
+from .._types import Array, Bools, Floats, Ints
 from .covariates import REDUNDANT
 from .dataset import Dataset
 from .sums import Sums, find_offsets, shifted, take_sums
@@ -91,6 +91,16 @@ class Design:
         return self.present.searchsorted(np.arange(self.dataset.n_labels))[self.dataset.labels]
 
     @cached_property
+    def totals(self) -> tuple[Array, Floats, Floats]:
+        """The counts, sums and squares of `stats` over all cells."""
+        return self.counts, self.stats.sums.sum(axis=0), self.stats.squares.sum(axis=0)
+
+    @cached_property
+    def unlogged_totals(self) -> tuple[Array, Floats, Floats]:
+        stats = self.stats
+        return self.counts, stats.unlogged_sums.sum(axis=0), stats.unlogged_squares.sum(axis=0)
+
+    @cached_property
     def variances(self) -> Floats:
         """After the covariates."""
         return self.adjusted / (self.n_cells - self.covariates.rank)
@@ -117,38 +127,42 @@ class Design:
         if self.dataset.scale != "log":
             return self.covariate_loadings
         rows = self._sums.unlogged[: len(self.covariates.means)]
-        totals = self.stats.unlogged_sums.sum(axis=0)
-        return self.covariates.basis[:, 1:].T @ np.vstack([totals, rows])
+        return self.covariates.basis[:, 1:].T @ np.vstack([self.unlogged_totals[1], rows])
 
     def rows_of(self, labels: Bools) -> Ints:
         """The rows of the sums that a mask over the data set's labels picks."""
         return np.flatnonzero(labels[self.present])
 
-    def label_products(self, rows: Ints | slice) -> Floats:
-        """Labels × genes inner products with the labels' indicators, after the covariates."""
-        products = np.multiply.outer(-self.stats.sizes[rows], self.centres)
-        products += self.label_sums[rows]
+    def label_products(self, groups: sparse.csr_array | None = None) -> Floats:
+        """Every gene's inner products with the indicators of the labels, after the covariates.
+
+        `groups` has ones for the labels that each of several other indicators stands for.
+        """
+        if groups is None:
+            groups = sparse.eye_array(len(self.present), format="csr")
+        products = groups @ self.label_sums
+        products -= np.multiply.outer(groups @ self.stats.sizes, self.centres)
         if self.covariates.rank:
-            products -= self.label_coordinates[rows] @ self.covariate_loadings
+            products -= groups @ self.label_coordinates @ self.covariate_loadings
         return products
 
-    def value_products(self, column: int) -> tuple[Floats, Floats]:
-        """Every gene's inner product with a continuous target, and what covariates leave of it."""
-        values = np.ascontiguousarray(self.dataset.values[:, column])
+    def value_products(self, column: int) -> Floats:
+        """Every gene's inner product with a continuous target, after the covariates."""
+        values = self.dataset.values[:, column]
         mean = values.mean()
         row = self.covariates.numeric.shape[1] + column
         products = self._sums.products[row] - mean * self._totals
         if not self.dataset.center:
-            return products + values.sum() * self.means, values
+            return products + values.sum() * self.means
         if self.covariates.rank:
             products -= self.covariates.coordinates(values - mean) @ self.covariate_loadings
-        return products, self.covariates.residual(values)
+        return products
 
     def unlogged_value_products(self, column: int) -> Floats:
-        """The first of `value_products`, for the values before their logarithm."""
+        """The same for the values before their logarithm."""
         values = self.dataset.values[:, column]
         products = self._sums.unlogged[column - self.dataset.values.shape[1]]
-        products = products - values.mean() * self.stats.unlogged_sums.sum(axis=0)
+        products = products - values.mean() * self.unlogged_totals[1]
         if self.covariates.rank:
             products -= self.covariates.coordinates(values - values.mean()) @ self.unlogged_loadings
         return products

@@ -22,10 +22,10 @@ def label_sizes(labels: Ints, n_labels: int) -> Ints:
     return np.bincount(labels + 1, minlength=n_labels + 1)[1:]
 
 
-def label_moments(matrix: Matrix, labels: Ints, n_labels: int) -> Moments:
+def label_moments(matrix: Matrix, labels: Ints, n_labels: int, unlogged: bool = False) -> Moments:
     """As `Matrix.moments`, without the cells whose label is -1."""
     cells = np.flatnonzero(labels >= 0)
-    return matrix.take_rows(cells).moments(labels[cells], n_labels)
+    return matrix.take_rows(cells).moments(labels[cells], n_labels, unlogged)
 
 
 def variance_floor(covariance: Floats, means: Floats) -> Floats:

@@ -9,6 +9,7 @@ from .breakdown import Breakdown, breakdowns
 from .dataset import Contrast, Partition
 from .design import Design
 from .moderated import Estimates, discoveries, linear_model, moderated_estimates
+from .pairs import Pairs
 from .sides import Sides, SideSums
 
 #: On each side. With fewer, the spread between samples cannot be told.
@@ -59,7 +60,6 @@ class Replicates:
         self._breakdown = breakdown
         self._design = breakdown.design
         self._samples = breakdown.partition
-        self._sides = Sides(self._design)
         self._background = background_of(self._design)
 
     def passes(
@@ -83,7 +83,7 @@ class Replicates:
         model = linear_model(sizes, self._sample_covariates(contrast, sizes))
         if model is None or not len(self._background):
             return None
-        tally = self._sides.unlogged(design.rows_of(contrast.group), columns)
+        tally = Sides(design, [contrast]).unlogged(Pairs.of_one(columns))
         n_typical = min(np.median(side[side > 0]) for side in sizes)
         values, variances = _on_additive_scale(design, means, tally, n_typical)
         effects, errors, df = moderated_estimates(model, values, sizes, variances, background)
@@ -124,11 +124,12 @@ class Replicates:
 def estimates_by_cells(design: Design, contrast: Contrast, genes: Ints) -> Estimates:
     """As `Replicates.estimates`, for cells that are taken to be independent."""
     columns = np.append(genes, background_of(design))
-    sides, rows = Sides(design), design.rows_of(contrast.group)
-    tally = sides.unlogged(rows, columns)
+    sides, pairs = Sides(design, [contrast]), Pairs.of_one(columns)
+    tally = sides.unlogged(pairs)
     is_signed = design.dataset.scale == "signed"
-    means = tally.sums / tally.sizes if is_signed else sides.unlogged_means(rows, columns)
-    values, variances = _on_additive_scale(design, means, tally, int(tally.sizes.min()))
+    means = tally.sums / tally.sizes if is_signed else sides.unlogged_means(pairs)
+    n_fewer = min(design.dataset.side_sizes(contrast))
+    values, variances = _on_additive_scale(design, means, tally, n_fewer)
     errors = np.sqrt((variances / tally.sizes).sum(axis=0)[: len(genes)]).clip(1e-6)
     effects = _centred(design, values[0] - values[1], len(genes))
     return Estimates(effects, errors, design.n_cells - 2)

@@ -1,91 +1,116 @@
-"""A contrast's vector `y` after the covariates, as far as the filters need it."""
+"""The vectors `y` of some contrasts after the covariates, as far as the filters need them."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .._types import Floats, Ints
+from .._types import Floats
 from .covariates import REDUNDANT, centred
-from .dataset import FEWEST_CELLS, NO_GENES, Contrast
+from .dataset import FEWEST_CELLS, Contrast
 from .design import Design
+from .sides import Sides
 
 CONFOUNDED = "confounded: the covariates explain it fully"
 
 
-class Response(NamedTuple):
-    products: Floats  # with every gene
-    variances: Floats  # per gene: its variance in the cells that `y` gives weight to
-    norm: float = 0.0  # y'y
-    low: float = 0.0  # the range of `y`
+class _Response(NamedTuple):
+    variances: Floats
+    reason: str = ""
+    norm: float = 0.0
+    unit: float = 1.0
+    low: float = 0.0
     high: float = 0.0
-    # The cells of the group and of the reference, less what the covariates take of their weight.
-    sizes: tuple[float, float] = (0.0, 0.0)
-    unit: float = 1.0  # what the indicator or the continuous target was divided by
-    rows: Ints = NO_GENES  # the group's, in the design's sums
-    column: int | None = None  # as in `Contrast`
-    reason: str = ""  # why there is nothing to fit
+    n_group: float = 0.0
+    n_reference: float = 0.0
 
 
-def response_of(design: Design, contrast: Contrast) -> Response:
-    """A group's indicator or a continuous target, as a rule scaled to variance 1."""
-    rows = design.rows_of(contrast.group)
-    if contrast.column is not None:
-        return _continuous(design, contrast.column)._replace(rows=rows, column=contrast.column)
-    size = int(design.stats.sizes[rows].sum())
-    if size < FEWEST_CELLS or size == design.n_cells:
-        return _nothing(design, "too few cells")
-    share = size / design.n_cells
-    spread = math.sqrt(size * (design.n_cells - size)) / design.n_cells
-    products = design.label_products(rows).sum(axis=0) / spread
+class Responses:
+    """Groups' indicators or else continuous targets, as a rule scaled to variance 1.
+
+    Attributes
+    ----------
+    products, variances
+        Contrasts × genes: the inner product with `y`, and the gene's variance in the cells that `y`
+        gives weight to.
+    reasons
+        Why there is nothing to fit, where that is so.
+    norms, units, lows, highs
+        Per contrast: `y'y` or 0, what the indicator or target was divided by, and the range of `y`.
+    sizes
+        2 × contrasts: the cells of both sides, less what the covariates take of their weight.
+    columns
+        Of the continuous targets, or empty.
+    """
+
+    def __init__(self, design: Design, contrasts: Sequence[Contrast]) -> None:
+        self.design = design
+        self.sides = sides = Sides(design, contrasts)
+        self.columns = [contrast.column for contrast in contrasts if contrast.column is not None]
+        if self.columns:
+            self.products = np.array([design.value_products(column) for column in self.columns])
+            found = [_continuous(design, column) for column in self.columns]
+        else:
+            self.products = design.label_products(sides.groups)
+            sizes = sides.sizes.tolist()
+            found = [_indicator(design, c, n) for c, n in zip(contrasts, sizes, strict=True)]
+        variances, self.reasons, *numbers = zip(*found, strict=True)
+        self.norms, self.units, self.lows, self.highs = np.array(numbers[:4])
+        self.sizes = np.array(numbers[4:], float)
+        self.products /= np.where(self.norms > 0, self.units, np.inf)[:, None]
+        self.variances = np.broadcast_to(
+            variances if design.covariates.factors else design.variances, self.products.shape
+        )
+
+
+def _indicator(design: Design, contrast: Contrast, size: int) -> _Response:
+    n_cells = design.n_cells
+    if size < FEWEST_CELLS or size == n_cells:
+        return _Response(design.variances, "too few cells")
+    share = size / n_cells
+    spread = math.sqrt(size * (n_cells - size)) / n_cells
     if design.covariates.rank:
         residual = design.covariates.residual(design.dataset.has_label(contrast.group) * 1.0)
-        response = _of_residual(design, products, residual / spread, design.n_cells)
-        return response._replace(unit=spread, rows=rows)
-    return Response(
-        products=products,
-        variances=design.variances,
-        norm=float(design.n_cells),
+        return _of_residual(design, residual, spread, n_cells)
+    return _Response(
+        design.variances,
+        norm=float(n_cells),
+        unit=spread,
         low=-share / spread,
         high=(1 - share) / spread,
-        sizes=(size, design.n_cells - size),
-        unit=spread,
-        rows=rows,
+        n_group=size,
+        n_reference=n_cells - size,
     )
 
 
-def _continuous(design: Design, column: int) -> Response:
-    dataset = design.dataset
-    products, residual = design.value_products(column)
-    whole = centred(dataset.values[:, column]) if design.covariates.rank else residual
-    norm = float(whole @ whole) if dataset.center else 0.0
-    if dataset.standardise and norm:
-        spread = math.sqrt(norm / design.n_cells)
-        response = _of_residual(design, products / spread, residual / spread, design.n_cells)
-        return response._replace(unit=spread)
-    return _of_residual(design, products, residual, norm)
+def _continuous(design: Design, column: int) -> _Response:
+    values = np.ascontiguousarray(design.dataset.values[:, column])
+    if not design.dataset.center:
+        return _of_residual(design, values, 1.0, 0.0)
+    residual = design.covariates.residual(values)
+    whole = centred(values) if design.covariates.rank else residual
+    norm = float(whole @ whole)
+    if design.dataset.standardise and norm:
+        return _of_residual(design, residual, math.sqrt(norm / design.n_cells), design.n_cells)
+    return _of_residual(design, residual, 1.0, norm)
 
 
-def _of_residual(
-    design: Design, products: Floats, residual: Floats, norm_before: float
-) -> Response:
-    squares = residual**2
+def _of_residual(design: Design, residual: Floats, unit: float, norm_before: float) -> _Response:
+    y = residual / unit
+    squares = y**2
     norm = float(squares.sum())
     if norm <= REDUNDANT * norm_before:
-        return _nothing(design, CONFOUNDED if norm_before else "it is constant")
+        return _Response(design.variances, CONFOUNDED if norm_before else "it is constant")
     weights = squares / norm
     # A group that lies in one batch meets that batch's variance, not the average one.
     variances = design.variances
     for codes, within in zip(design.covariates.factors, design.level_variances, strict=True):
         variances = np.maximum(variances, np.bincount(codes, weights, len(within)) @ within)
-    sizes = _effective_size(weights * (residual > 0)), _effective_size(weights * (residual < 0))
-    return Response(products, variances, norm, residual.min(), residual.max(), sizes)
+    sizes = _effective_size(weights * (y > 0)), _effective_size(weights * (y < 0))
+    return _Response(variances, "", norm, unit, y.min(), y.max(), *sizes)
 
 
 def _effective_size(weights: Floats) -> float:
     """Kish's: the number of equal weights that would be as evenly spread."""
     return float(weights.sum() ** 2 / (weights @ weights or 1.0))
-
-
-def _nothing(design: Design, reason: str) -> Response:
-    return Response(np.zeros(len(design.variances)), design.variances, reason=reason)

@@ -1,112 +1,134 @@
-"""What the two sides of a contrast hold of some genes, from the sums per label."""
+"""What the two sides of some contrasts hold of some genes, from the sums per label."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from .._matrix.jit import kernel
-from .._types import Array, Floats, Ints
+from .._types import Array, Floats
+from .dataset import Contrast
 from .design import Design
+from .pairs import Pairs
 
 
 class SideSums(NamedTuple):
-    """Sums over cells, as 2 × genes arrays: those of the group, then those of the reference."""
+    """Sums over cells, as 2 × pairs arrays: those of the group, then those of the reference."""
 
-    sizes: Ints  # 2 × 1
+    sizes: Floats
     counts: Floats  # of non-zero values
     sums: Floats
     squares: Floats
 
 
 class Sides:
-    """Splits a design's cells into a group, given by its `rows` of the sums, and a reference.
+    """Splits the cells of a design into the group and the reference of each contrast.
 
     The reference comes by subtraction, so the cost does not grow with the number of labels.
+
+    Attributes
+    ----------
+    groups
+        Contrasts × the rows of the design's sums: ones for those of the group.
+    sizes
+        The cells of each group.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, contrasts: Sequence[Contrast]) -> None:
         self.design = design
         self._stats = design.stats
+        self._inside = np.array([contrast.group for contrast in contrasts])[:, design.present]
+        rows = Pairs.where(self._inside).genes
+        self._rows = np.append(0, self._inside.sum(axis=1).cumsum()), rows
+        ones = np.ones(len(rows), self._stats.counts.dtype)
+        self.groups = sparse.csr_array((ones, rows, self._rows[0]), self._inside.shape)
+        self.sizes = self._inside @ self._stats.sizes
 
-    def fitted(self, rows: Ints, genes: Ints) -> SideSums:
+    def fitted(self, pairs: Pairs) -> SideSums:
         """On the scale of the fit."""
         tables = self._stats.counts, self._stats.sums, self._stats.squares
-        return self._split(rows, genes, tables, self._fitted_totals)
+        return self._split(pairs, tables, self.design.totals)
 
-    def unlogged(self, rows: Ints, genes: Ints) -> SideSums:
+    def unlogged(self, pairs: Pairs) -> SideSums:
         """Before the logarithm, if there was one."""
         if self.design.dataset.scale != "log":
-            return self.fitted(rows, genes)
+            return self.fitted(pairs)
         tables = self._stats.counts, self._stats.unlogged_sums, self._stats.unlogged_squares
-        return self._split(rows, genes, tables, self._unlogged_totals)
+        return self._split(pairs, tables, self.design.unlogged_totals)
 
-    def unlogged_means(self, rows: Ints, genes: Ints) -> Floats:
-        """2 × genes: the group's, and what the reference would have with the group's covariates."""
-        design = self.design
-        tally = self.unlogged(rows, genes)
+    def unlogged_means(self, pairs: Pairs) -> Floats:
+        """2 × pairs: the group's, and what the reference would have with the group's covariates."""
+        tally = self.unlogged(pairs)
         means = tally.sums / tally.sizes
-        if not design.covariates.rank:
+        if not self.design.covariates.rank:
             return means
         group, reference = means
-        size = int(tally.sizes[0, 0])
-        coordinates = design.label_coordinates[rows].sum(axis=0)
-        norm = size * (design.n_cells - size) / design.n_cells
-        products = norm * (group - reference) - coordinates @ design.unlogged_loadings[:, genes]
-        differences = products / (norm - coordinates @ coordinates)
+        norms = tally.sizes.prod(axis=0) / self.design.n_cells
+        explained_products, explained_norms = self._explained
+        products = norms * (group - reference) - explained_products[pairs]
+        differences = products / (norms - explained_norms[pairs.contrasts])
         return np.array([group, np.maximum(group - differences, 0)])
 
-    def peaks(self, rows: Ints, genes: Ints) -> Floats:
-        """Per side, a value that none of its cells exceeds."""
+    def peaks(self, pairs: Pairs) -> Floats:
+        """2 × pairs: a value that no cell of the side exceeds."""
         if not self._stats.has_unlogged:
-            return np.array([self._stats.highs[genes]] * 2)
-        peaks = self._stats.peaks.take(genes, axis=1)
-        inside = peaks[rows].max(axis=0)
-        peaks[rows] = -np.inf
-        return np.array([inside, peaks.max(axis=0)])
+            return np.array([self._stats.highs[pairs.genes]] * 2)
+        peaks = np.full((2, len(pairs.genes)), -np.inf)
+        _fill_peaks(tuple(pairs), self._inside, self._stats.peaks, peaks)
+        return peaks
 
     @cached_property
-    def _fitted_totals(self) -> tuple[Array, ...]:
-        return self.design.counts, self._stats.sums.sum(axis=0), self._stats.squares.sum(axis=0)
-
-    @cached_property
-    def _unlogged_totals(self) -> tuple[Array, ...]:
-        tables = self._stats.unlogged_sums, self._stats.unlogged_squares
-        return self.design.counts, *(table.sum(axis=0) for table in tables)
+    def _explained(self) -> tuple[Floats, Floats]:
+        """By the covariates: of each indicator's products with unlogged genes, and with itself."""
+        coordinates = self.groups @ self.design.label_coordinates
+        return coordinates @ self.design.unlogged_loadings, np.vecdot(coordinates, coordinates)
 
     def _split(
-        self, rows: Ints, genes: Ints, tables: tuple[Array, ...], totals: tuple[Array, ...]
+        self, pairs: Pairs, tables: tuple[Array, ...], totals: tuple[Array, ...]
     ) -> SideSums:
-        size = sum(self._stats.sizes[rows].tolist())
-        split = np.empty((3, 2, len(genes)))
-        _fill_sides(rows, genes, tables, totals, split)
-        return SideSums(np.array([[size], [self.design.n_cells - size]]), *split)
+        split = np.empty((4, 2, len(pairs.genes)))
+        sizes = self.sizes, self.design.n_cells
+        _fill_sums(tuple(pairs), self._rows, sizes, tables, totals, split)
+        return SideSums(*split)
 
 
 @kernel
-def _fill_sides(rows: Ints, genes: Ints, tables: tuple, totals: tuple, out: Floats) -> None:
-    """`tables`, their `totals` and `out` each have counts, sums and squares."""
+def _fill_sums(
+    pairs: tuple, groups: tuple, sizes: tuple, tables: tuple, totals: tuple, out: Floats
+) -> None:
+    """`tables` and their `totals` have counts, sums and squares, and `out` a `SideSums`."""
+    contrasts, genes = pairs
+    starts, rows = groups
+    group_sizes, n_cells = sizes
     counts, sums, squares = tables
     all_counts, all_sums, all_squares = totals
     for k in range(len(genes)):
-        gene = genes[k]
+        contrast, gene = np.uint64(contrasts[k]), np.uint64(genes[k])
         count = total = square = 0.0
-        for r in range(len(rows)):
-            count += counts[rows[r], gene]
-            total += sums[rows[r], gene]
-            square += squares[rows[r], gene]
-        out[0, 0, k] = count
-        out[1, 0, k] = total
-        out[2, 0, k] = square
+        for r in range(np.uint64(starts[contrast]), np.uint64(starts[contrasts[k] + 1])):
+            row = np.uint64(rows[r])
+            count += counts[row, gene]
+            total += sums[row, gene]
+            square += squares[row, gene]
+        out[0, 0, k] = group_sizes[contrast]
+        out[1, 0, k] = count
+        out[2, 0, k] = total
+        out[3, 0, k] = square
         # Subtraction may leave a rounding error where there is nothing.
         is_seen = all_counts[gene] > count
-        out[0, 1, k] = all_counts[gene] - count
-        out[1, 1, k] = (all_sums[gene] - total) * is_seen
-        out[2, 1, k] = (all_squares[gene] - square) * is_seen
+        out[0, 1, k] = n_cells - group_sizes[contrast]
+        out[1, 1, k] = all_counts[gene] - count
+        out[2, 1, k] = (all_sums[gene] - total) * is_seen
+        out[3, 1, k] = (all_squares[gene] - square) * is_seen
 
 
-def median(values: Floats) -> float:
-    """`np.median` spends most of its time on checks if the values are few."""
-    middle = len(values) // 2
-    parted = np.partition(values, middle)
-    return float(parted[middle] + parted[: middle + len(values) % 2].max()) / 2
+@kernel
+def _fill_peaks(pairs: tuple, inside: Array, peaks: Floats, out: Floats) -> None:
+    contrasts, genes = pairs
+    for row in range(len(peaks)):
+        for k in range(len(genes)):
+            side = 0 if inside[contrasts[k], row] else 1
+            if peaks[row, genes[k]] > out[side, k]:
+                out[side, k] = peaks[row, genes[k]]

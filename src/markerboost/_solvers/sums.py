@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,12 @@ class Sums(NamedTuple):
     products: Floats  # with the numeric covariates, then with the continuous targets
     # For log values, of those before the logarithm: the sums of `levels`, then the `products`.
     unlogged: Floats
+
+    @classmethod
+    def of(cls, stats: Moments) -> Self:
+        """For a data set without covariates or continuous targets."""
+        nothing = np.empty((0, len(stats.lows)))
+        return cls(np.arange(len(stats.sizes)), stats, stats, [], nothing, nothing)
 
 
 def find_offsets(stats: Moments) -> Floats | None:

@@ -6,6 +6,7 @@ Each function gives an exponent: the chance is at most about `exp(-exponent)`.
 import math
 
 import numpy as np
+from scipy.special import gammaln
 
 from .._matrix.jit import kernel
 from .._types import Floats
@@ -26,29 +27,29 @@ def bennett_exponent(products: Floats, variances: Floats, largest: Floats) -> Fl
     return variances / largest**2 * ((1 + u) * np.log1p(u) - u)
 
 
-def most_exponent(n_few: float, n_many: float) -> float:
+def most_exponent(n_few: Floats, n_many: Floats) -> Floats:
     """Of a gene that separates the sides fully, which one of all ways to deal the cells does."""
-    return math.lgamma(n_few + n_many + 1) - math.lgamma(n_few + 1) - math.lgamma(n_many + 1)
+    return gammaln(n_few + n_many + 1) - gammaln(n_few + 1) - gammaln(n_many + 1)
 
 
-def atoms(tally: SideSums, extremes: Floats, sizes: tuple[float, float]) -> tuple[Floats, Floats]:
+def atoms(tally: SideSums, extremes: Floats, sizes: Floats) -> tuple[Floats, Floats]:
     """Each side's values as three points: 6 × genes values, and their shares of its `sizes`.
 
     One point is zero. The others have the mean and variance of the non-zero values, with as many
     cells at the `extremes` as these allow: no real values have a heavier tail on that side.
     """
     values, cells = np.zeros((2, 6, extremes.shape[1]))
-    _place_atoms(tally, extremes, (float(sizes[0]), float(sizes[1])), values, cells)
+    _place_atoms(tally, extremes, sizes, values, cells)
     return values, cells
 
 
 @kernel
 def _place_atoms(
-    tally: SideSums, extremes: Floats, sizes: tuple[float, float], values: Floats, cells: Floats
+    tally: SideSums, extremes: Floats, sizes: Floats, values: Floats, cells: Floats
 ) -> None:
     for side in range(2):
-        n_cells = tally.sizes[side, 0]
         for j in range(values.shape[1]):
+            n_cells = tally.sizes[side, j]
             count = tally.counts[side, j]
             mean = variance = at_extreme = 0.0
             if count:
@@ -60,13 +61,13 @@ def _place_atoms(
                 at_extreme = count * variance / (variance + gap * gap)
                 values[2 + side, j] -= variance / gap
                 values[4 + side, j] += gap
-            cells[side, j] = (n_cells - count) / n_cells * sizes[side]
-            cells[2 + side, j] = (count - at_extreme) / n_cells * sizes[side]
-            cells[4 + side, j] = at_extreme / n_cells * sizes[side]
+            cells[side, j] = (n_cells - count) / n_cells * sizes[side, j]
+            cells[2 + side, j] = (count - at_extreme) / n_cells * sizes[side, j]
+            cells[4 + side, j] = at_extreme / n_cells * sizes[side, j]
 
 
 def permutation_exponent(
-    values: Floats, cells: Floats, z_scores: Floats, n_few: float, n_many: float
+    values: Floats, cells: Floats, z_scores: Floats, n_few: Floats, n_many: Floats
 ) -> Floats:
     """For `n_few` cells, drawn at random, whose sum lies `z_scores` above its expectation.
 
@@ -77,20 +78,21 @@ def permutation_exponent(
     n_cells = n_few + n_many
     values = values - np.vecdot(cells.T, values.T) / n_cells
     values *= (cells > 0) / np.sqrt(np.vecdot(cells.T, values.T**2) / n_cells)
-    sums = z_scores * math.sqrt(n_few * n_many / n_cells)
+    sums = z_scores * np.sqrt(n_few * n_many / n_cells)
     likelihoods = np.empty(len(sums))
-    _fit_logistic(values.T.copy(), cells.T.copy(), sums, float(n_few), float(n_many), likelihoods)
-    null = n_few * math.log(n_few / n_cells) + n_many * math.log(n_many / n_cells)
+    _fit_logistic(values.T.copy(), cells.T.copy(), sums, n_few, n_many, likelihoods)
+    null = n_few * np.log(n_few / n_cells) + n_many * np.log(n_many / n_cells)
     return np.minimum(likelihoods - null, most_exponent(n_few, n_many))
 
 
 @kernel
 def _fit_logistic(
-    values: Floats, cells: Floats, sums: Floats, n_few: float, n_many: float, out: Floats
+    values: Floats, cells: Floats, sums: Floats, few: Floats, many: Floats, out: Floats
 ) -> None:
     """Each gene's highest log-likelihood. `values` and `cells` are genes × points."""
     n_points = values.shape[1]
     for j in range(len(sums)):
+        n_few, n_many = few[j], many[j]
         # After covariates, a z-score may be more than any draw of these values gives.
         largest = 0.0
         for a in range(n_points):

@@ -2,10 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from .._types import Floats, Ints
 from .dataset import Contrast
 from .design import Design
 from .products import Combination, Gram
+
+#: How many of a target's strongest candidates are singled out.
+N_LEADERS = 40
 
 
 class HeadStart(NamedTuple):
@@ -27,7 +32,6 @@ class Target(NamedTuple):
     products: Floats  # with `y`
     norms: Floats  # as in `Design`
     mandatory: Ints  # places in `genes`
-    leaders: Ints  # sorted places: the mandatory genes, and those that explain most on their own
     norm: float  # y'y, or 0 if there is nothing to fit
     reason: str  # why there is no candidate
     all_products: Floats  # of `y` with every gene
@@ -40,3 +44,12 @@ class Target(NamedTuple):
     def n_given(self) -> int:
         """Mandatory genes, also those that were left out because they do not vary."""
         return len(self.contrast.mandatory)
+
+    def leaders(self) -> Ints:
+        """Sorted places: the mandatory genes, and those that explain most on their own."""
+        count = N_LEADERS + len(self.mandatory)
+        if len(self.genes) <= count:
+            return np.arange(len(self.genes))
+        scores = self.products**2 / self.norms
+        scores[self.mandatory] = np.inf
+        return np.sort(scores.argpartition(-count)[-count:])

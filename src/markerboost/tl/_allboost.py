@@ -9,7 +9,7 @@ from anndata import AnnData
 from .._inputs.contrasts import Continuous, Groups
 from .._inputs.dataset import DataOptions
 from .._solvers.boosting import Boosting
-from .._solvers.screening import Filters
+from .._solvers.filters import Filters
 from ._docs import shared_docs
 from ._fit import fit_and_store
 

@@ -17,8 +17,8 @@ from .._methods.signatures import find_signatures
 from .._methods.tuning import tune
 from .._results.levels import tabulate_levels
 from .._results.tables import Table
+from .._solvers.filters import Filters
 from .._solvers.mandatory import CollinearError
-from .._solvers.screening import Filters
 from .._solvers.solver import Solver
 
 
@@ -36,7 +36,9 @@ def fit_and_store(
 ) -> AnnData | None:
     _results.check_key(adata, key)
     copy = _checks.flag("copy", copy)
-    inputs = take_inputs(adata, question, data, fit_all=solver.couples_targets)
+    inputs = take_inputs(
+        adata, question, data, fit_all=solver.couples_targets, moments_of=slice(None)
+    )
     params, tables = fit(inputs, filters, solver, np.random.default_rng(rng))
     adata = copied(adata) if copy else adata
     _results.write(adata, key, inputs, params, tables)
@@ -57,7 +59,9 @@ def fit(
     with naming_collinear(inputs):
         stops = tune(inputs.dataset, inputs.fitted, filters, solver, inputs.strata(), random)
         contrasts = with_stops(inputs.fitted, stops)
-        signatures = find_signatures(inputs.dataset, contrasts, filters, solver)
+        signatures = find_signatures(
+            inputs.dataset, contrasts, filters, solver, inputs.expression.moments
+        )
     for name, stop in stops.items():
         if stop.note and signatures[name].n_candidates:
             signatures[name] = signatures[name]._replace(reason=stop.note)

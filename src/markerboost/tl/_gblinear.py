@@ -8,8 +8,8 @@ from anndata import AnnData
 
 from .._inputs.contrasts import Groups
 from .._inputs.dataset import DataOptions
+from .._solvers.filters import Filters
 from .._solvers.linear.solver import Linear
-from .._solvers.screening import Filters
 from ._docs import shared_docs
 from ._fit import fit_and_store
 

@@ -14,7 +14,7 @@ from .._inputs.dataset import DataOptions, take_inputs
 from .._matrix.threads import serial_blas
 from .._methods.responses import find_responses
 from .._results.responses import write_responses
-from .._solvers.screening import Filters
+from .._solvers.filters import Filters
 from ._docs import shared_docs
 from ._fit import copied
 

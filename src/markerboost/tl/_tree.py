@@ -15,7 +15,7 @@ from .._matrix.threads import serial_blas
 from .._methods.tree import MERGING, grow_tree
 from .._results import trees
 from .._solvers.boosting import Boosting
-from .._solvers.screening import Filters
+from .._solvers.filters import Filters
 from ._docs import shared_docs
 from ._fit import copied, fit
 

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._settings import settings
 from ..._types import Array, Ints
 from ..threads import WORTH_A_THREAD, map_threads
 
-# The most stored values in a block of a matrix in memory. One from a file has twice as many.
-LARGE_BLOCK = 2**23
+
+def block_size() -> int:
+    """The most stored values in a block. One from a sparse file has twice as many."""
+    return settings.working_memory // 128
 
 
 class Stored(NamedTuple):
@@ -49,7 +52,7 @@ class Source:
     def cuts(self, rows: Ints) -> Ints:
         """Where to cut rows into blocks. It depends on the data alone, never on `n_jobs`."""
         size = self.size * len(rows) // self.shape[0] if self.any_order else self.size
-        wanted = max(min(size / WORTH_A_THREAD, 8), size / LARGE_BLOCK, 1)
+        wanted = max(min(size / WORTH_A_THREAD, 8), size / block_size(), 1)
         # A power of two shares out evenly.
         count = min(2 ** int(np.ceil(np.log2(wanted))), len(rows))
         return np.arange(1, count) * len(rows) // count

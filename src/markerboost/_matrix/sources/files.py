@@ -13,8 +13,7 @@ from scipy import sparse
 
 from ..._types import Array, Ints
 from ..threads import map_threads, progress
-from . import base
-from .base import Job, Source, Stored, Task, cuts_at
+from .base import Job, Source, Stored, Task, block_size, cuts_at
 from .chunks import ChunkedArray, in_zarr
 from .damage import check_complete, unreadable
 from .memory import from_arrays, in_memory, to_arrays
@@ -102,7 +101,7 @@ class _DenseFile(_File):
         self._column_bounds = self._array.bounds(1)
         self._reads_single_rows = not self._array.is_slow
         # Whole chunks, so that none is decompressed twice, unless they are far too tall.
-        height = max(base.LARGE_BLOCK // self.shape[1], 1)
+        height = max(block_size() // self.shape[1], 1)
         marks, chunks = np.arange(0, self.shape[0], height), self._array.bounds(0)
         if np.diff(chunks).max() < 8 * height:
             marks = chunks[chunks.searchsorted(marks)]
@@ -143,7 +142,7 @@ class _SparseFile(_File):
                 raise ValueError("its indptr must rise from 0")
         self.size = int(indptr[-1])
         # Blocks of equal size, in an even number, keep the threads busy to the end.
-        n_blocks = -(-self.size // (2 * base.LARGE_BLOCK))
+        n_blocks = -(-self.size // (2 * block_size()))
         n_blocks += n_blocks % 2 if n_blocks > 1 else 0
         marks = np.linspace(0, self.size, n_blocks, endpoint=False)
         self._line_bounds = np.union1d([0, n_lines], indptr.searchsorted(marks))

@@ -143,11 +143,14 @@ class Discriminant:
         shared = self.groups.factors.T @ weights
         return np.sqrt((independent + pair_distances(shared.T @ shared)).clip(0))
 
+    def margins(self, values: Values, scales: Floats) -> Floats:
+        return scales[:, None] * (values @ self.weights) + self.bias
+
     def score(self, values: Values) -> CellScores:
         groups = self.groups
         squares = _squared_lengths(values)
         scales = self.length / np.sqrt(squares + self.damping)
-        margins = scales[:, None] * (values @ self.weights) + self.bias
+        margins = self.margins(values, scales)
         best = margins.argmax(axis=1)
         products = own_products(values, groups.means, best)
         distances = (
@@ -179,7 +182,7 @@ def fit_classifier(values: Array, labels: Ints, n_core: int | None = None) -> Cl
     sizes = np.bincount(labels)
     average = averaging(membership(labels, len(sizes)))
     means = average @ values[:, core]
-    variances = average @ (values[:, core] - means[labels]) ** 2
+    variances = average @ np.square(values[:, core], dtype=np.float64) - means**2
     lengths = np.sqrt(_squared_lengths(values[:, core]) + _damping(means, variances))
     group_lengths = (average @ lengths**-2.0) ** -0.5
 
@@ -192,7 +195,8 @@ def fit_classifier(values: Array, labels: Ints, n_core: int | None = None) -> Cl
     # Stored as if each group had kept its length, so that any genes can be scaled in the same way.
     scales = (group_lengths / group_lengths.mean())[:, None]
     classifier = Classifier(means * scales, variances * scales**2, noise, factors, sizes, 1, n_core)
-    margins = classifier.core().discriminant().score(values[:, core]).margins
+    discriminant = classifier.core().discriminant()
+    margins = discriminant.margins(values[:, core], discriminant.scales(values[:, core]))
     # As if each cell had been left out of its group's means.
     pull = (residuals[:, core] ** 2 @ (1 / noise[core])) / (sizes[labels] - 1).clip(1)
     margins[np.arange(len(labels)), labels] -= pull
@@ -210,7 +214,7 @@ def _covariance(
     floor = 1e-3 * (pooled + means.var(axis=0))[core].mean() or 1.0
     noise = pooled + _RIDGE * np.median(pooled[core]) + floor
 
-    whitened = (residuals * np.sqrt(shares / sizes)[labels, None].astype("f4")).astype("f4")
+    whitened = np.multiply(residuals, np.sqrt(shares / sizes)[labels, None], dtype="f4")
     whitened /= np.sqrt(noise).astype("f4")
     singular, directions = leading_directions(whitened[:, core], _RANK)
     # Independent genes would reach this eigenvalue, the edge of the Marchenko-Pastur law.
@@ -224,11 +228,13 @@ def _covariance(
 def _temperature(margins: Floats, labels: Ints) -> float:
     """By the Brier score. The log loss would follow the few cells whose label is wrong."""
     weights = np.bincount(labels)[labels] ** -0.5
+    # Groups × cells in single precision, which NumPy's `exp` and sums are several times faster on.
+    leads = np.ascontiguousarray((margins - margins.max(axis=1, keepdims=True)).T, "f4")
     losses = []
-    for temperature in _TEMPERATURES:
-        errors = softmax(margins / temperature, axis=1)
-        errors[np.arange(len(labels)), labels] -= 1
-        losses.append(weights @ (errors**2).sum(axis=1))
+    for temperature in _TEMPERATURES.tolist():
+        errors = softmax(leads / temperature, axis=0)
+        errors[labels, np.arange(len(labels))] -= 1
+        losses.append((errors**2).sum(axis=0) @ weights)
     # Groups that lie far apart are labelled well at any temperature, and a query may be harder.
     good = np.array(losses) <= min(losses) + _BRIER_SLACK * weights.sum()
     return float(_TEMPERATURES[good].max())

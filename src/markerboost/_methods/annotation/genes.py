@@ -22,10 +22,11 @@ def add_tiebreakers(design: Design, first: Ints) -> tuple[Ints, int]:
 
     The others are a reserve, for a query that lacks some.
     """
-    sizes = design.stats.sizes
+    rows = design.stats.sizes > 0
+    sizes = design.stats.sizes[rows]
     # After the covariates, so that no gene is chosen for following a batch.
-    means = design.label_products(slice(None)) / sizes[:, None]
-    variances = (design.stats.squares - design.stats.sums**2 / sizes[:, None]).clip(0)
+    means = design.label_products()[rows] / sizes[:, None]
+    variances = (design.stats.squares[rows] - design.stats.sums[rows] ** 2 / sizes[:, None]).clip(0)
     variances /= sizes[:, None]
     pooled = variances.mean(axis=0)
     candidates = np.flatnonzero(design.dataset.allowed & design.usable)
@@ -36,13 +37,15 @@ def add_tiebreakers(design: Design, first: Ints) -> tuple[Ints, int]:
     variances = variances[:, candidates] + (np.median(pooled[candidates]) or 1e-12)
 
     ranks = np.full(len(candidates), np.inf)
-    for high, low in np.argwhere(_rivals(means / np.sqrt(variances.mean(axis=0)))):
-        effects = (means[high] - means[low]) / np.sqrt((variances[high] + variances[low]) / 2)
-        effects -= _STANDARD_ERRORS * np.sqrt(1 / sizes[high] + 1 / sizes[low])
-        higher = np.flatnonzero(effects > 0)
-        best = higher[np.argsort(-effects[higher], kind="stable")[:_DEEPEST]]
-        # The fraction settles ties between pairs by the effect, not by the order of the genes.
-        ranks[best] = np.minimum(ranks[best], np.arange(len(best)) + 1 / (1 + effects[best]))
+    for a, b in np.argwhere(np.triu(_rivals(means / np.sqrt(variances.mean(axis=0))))):
+        differences = (means[a] - means[b]) / np.sqrt((variances[a] + variances[b]) / 2)
+        least = _STANDARD_ERRORS * np.sqrt(1 / sizes[a] + 1 / sizes[b])
+        for genes in map(np.flatnonzero, [differences > least, differences < -least]):
+            effects = np.abs(differences[genes]) - least
+            order = np.argsort(-effects, kind="stable")[:_DEEPEST]
+            # The fraction settles ties between pairs by the effect, not by the order of the genes.
+            found = np.arange(len(order)) + 1 / (1 + effects[order])
+            ranks[genes[order]] = np.minimum(ranks[genes[order]], found)
 
     ranks[np.isin(candidates, first)] = np.inf
     room = np.clip(MAX_GENES - len(first), 0, np.isfinite(ranks).sum())

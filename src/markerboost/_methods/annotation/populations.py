@@ -7,7 +7,7 @@ import numpy as np
 from ..._matrix import Matrix
 from ..._solvers.boosting import Boosting
 from ..._solvers.dataset import FEWEST_CELLS, Contrast, Dataset
-from ..._solvers.screening import Filters
+from ..._solvers.filters import Filters
 from ..._types import Floats, Ints
 from ..signatures import find_signatures
 

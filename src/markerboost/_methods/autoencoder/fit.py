@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._solvers.boosting import Boosting
 from ..._solvers.dataset import Contrast, Dataset
+from ..._solvers.filters import Filters
 from ..._solvers.products import Combination, side_by_side
-from ..._solvers.screening import Filters
 from ..._types import Array, Floats, Ints
 from ..signatures import Signature, find_signatures
 from ..splits import folds

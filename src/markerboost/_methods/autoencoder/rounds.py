@@ -11,7 +11,7 @@ from scipy.sparse.linalg import eigsh
 
 from ..._solvers.boosting import Boosting
 from ..._solvers.boosting.steps import GramRows, take_steps
-from ..._solvers.dataset import NO_GENES, Contrast
+from ..._solvers.dataset import Contrast
 from ..._solvers.target import Target
 from ..._types import Array, Floats
 from .cells import Cells
@@ -37,7 +37,6 @@ class Trainer(NamedTuple):
             products=unset,
             norms=unset,
             mandatory=np.flatnonzero(np.isin(cells.genes, contrast.mandatory)),
-            leaders=NO_GENES,
             norm=0.0,
             reason="",
             all_products=unset,

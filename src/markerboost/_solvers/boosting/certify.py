@@ -16,8 +16,7 @@ from ..._matrix.jit import kernel
 from ..._types import Floats, Ints
 from ..dataset import NO_GENES
 from ..products import Combination, Gram, grams, products
-from ..screening import N_LEADERS
-from ..target import Target
+from ..target import N_LEADERS, Target
 from .steps import GramRows, Steps, take_steps
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ def boost_certified(targets: Sequence[Target], options: Boosting) -> dict[int, S
 def _first(target: Target) -> Ints:
     """The working set to start from."""
     is_whole = len(target.genes) <= _FEW_GENES and target.head_start is None
-    return np.arange(len(target.genes)) if is_whole else target.leaders
+    return np.arange(len(target.genes)) if is_whole else target.leaders()
 
 
 def _probe(searches: Sequence[_Search]) -> None:

@@ -79,6 +79,7 @@ class _Record(NamedTuple):
     refitted: Floats
 
 
+_NO_PICK = np.array([-1])
 _NO_MANDATORY = _Mandatory(NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0))
 
 
@@ -117,19 +118,16 @@ def take_steps(
         refitted=np.zeros((rules.most_steps, n_fixed)),
     )
     n_steps = _steps(state, norms, gram, mandatory, rules, record)
-    picks, runners_up, deltas, scores, refitted = (array[:n_steps] for array in record)
-    taken = np.flatnonzero(picks >= 0)
-    is_member = np.zeros(len(among), bool)
-    is_member[picks[taken]] = is_member[mandatory.places] = True
-    members = np.flatnonzero(is_member)
-    moves = np.zeros((len(picks), len(members)))
-    moves[taken, members.searchsorted(picks[taken])] = deltas[taken]
-    after = moves.cumsum(axis=0)
-    before = np.concatenate([np.zeros((1, len(members))), after[:-1]])
-    if len(mandatory.places):
+    picks, runners_up, deltas, scores, refitted = [array[:n_steps] for array in record]
+    state.chosen[mandatory.places] = True
+    [members] = state.chosen.nonzero()
+    path = np.zeros((n_steps + 1, len(members)))
+    ((picks[:, None] == members) * deltas[:, None]).cumsum(axis=0, out=path[1:])
+    after, before = path[1:], path[:-1].copy()
+    if n_fixed:
         columns = members.searchsorted(mandatory.places)
         after[:, columns] = before[:, columns] = refitted
-    places = np.append(among, -1)
+    places = np.concatenate([among, _NO_PICK])
     return Steps(places[picks], scores, places[runners_up], among[members], after, before)
 
 

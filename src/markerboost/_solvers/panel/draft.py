@@ -123,7 +123,7 @@ def _group_effects(design: Design) -> tuple[Floats, Bools]:
     """
     sizes = design.stats.sizes
     coordinates = design.label_coordinates
-    products = design.label_products(np.arange(len(sizes)))
+    products = design.label_products()
     gram = np.diag(sizes) - np.outer(sizes, sizes) / design.n_cells - coordinates @ coordinates.T
     values, vectors = np.linalg.eigh(gram)
     kept = values > REDUNDANT * sizes.max()

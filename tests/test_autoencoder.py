@@ -176,6 +176,13 @@ def test_many_cells_are_cut_to_a_sample():
     np.testing.assert_allclose(adata.obsm[KEY].mean(axis=0), 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_depth_is_no_dimension_among_far_more_genes_than_cells(seed):
+    adata = fit(planted(n_cells=250, n_genes=3000, seed=seed))
+    assert adata.varm[KEY].any(axis=0).sum() == N_PROGRAMS
+    assert "depth" in mb.get.summary_df(adata, key=KEY)["reason"][N_PROGRAMS]
+
+
 def test_many_genes_are_cut_to_the_variable_ones():
     adata = fit(planted(n_genes=5100))
     assert adata.uns[KEY]["params"]["mask_var"].sum() == 2000

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import median_filter
 
 from ..._matrix.sampling import subsample
+from ..._solvers.covariates import standardised
 from ..._solvers.dataset import Dataset
 from ..._solvers.design import Design
 from ..._solvers.products import Combination
@@ -65,12 +66,12 @@ class Cells(NamedTuple):
             column[fit.genes] = fit.weights
         return weights[self.genes] * self.spreads[:, None]
 
-    def unlogged(self) -> Any:
-        """Rows × genes amounts as CSC, if the values are their logarithms. One pass."""
-        if self.design.dataset.scale != "log":
+    def unlogged(self, places: Ints) -> Floats | None:
+        """Rows × some of the genes: standardised amounts, if the values are their logarithms."""
+        dataset = self.design.dataset
+        if dataset.scale != "log":
             return None
-        matrix = self.design.dataset.matrix.unlogged().take_genes(self.genes)
-        return matrix.to_csc(self.design.counts[self.genes], np.float32)
+        return standardised(dataset.matrix.unlogged().take_genes(self.genes[places]).to_dense())
 
 
 def _variable_genes(design: Design) -> Ints:

@@ -15,7 +15,7 @@ from ..signatures import Signature, find_signatures
 from ..splits import folds
 from . import rounds
 from .cells import Cells
-from .dimensions import beyond_depth, stand_out
+from .dimensions import beyond_depth, matched, stand_out
 from .encoder import Encoder
 
 _N_FOLDS = 5
@@ -50,27 +50,33 @@ def fit_autoencoder(
     starts = [rounds.principal_components(gram - test, n_dims) for test in tests]
     real = stand_out(tests, np.bincount(blocks), starts)
     signatures = []
-    if real.any():
-        unlogged = cells.unlogged()
-        weights, targets = trainer.train(gram, rounds.principal_components(gram, n_dims)[:, real])
-        targets = targets[:, beyond_depth(cells, unlogged, weights)]
-        signatures = _last_round(dataset, cells, targets, contrasts[: targets.shape[1]], boosting)
-
     r2 = np.full((2, n_dims), np.nan)
-    if n_found := len(signatures):
-        r2[:, :n_found] = 0
-        for test, start in zip(tests, starts, strict=True):
-            train = gram - test
-            weights, _ = trainer.train(train, start[:, real])
-            weights = weights[:, beyond_depth(cells, unlogged, weights)]
-            weights = weights[:, np.argsort(-rounds.variance_shares(train, weights))]
-            for row, each in zip(r2, (weights, start), strict=True):
-                row[:n_found] += rounds.reconstructed(train, test, each, n_found) / gram.trace()
+    if real.any():
+        whole, targets = trainer.train(gram, rounds.principal_components(gram, n_dims)[:, real])
+        encoders = [
+            matched(gram, whole, trainer.train(gram - test, start[:, real])[0])
+            for test, start in zip(tests, starts, strict=True)
+        ]
+        kept = beyond_depth(cells, blocks, encoders)
+        signatures = _last_round(dataset, cells, targets[:, kept], contrasts[: len(kept)], boosting)
+        r2[:, : len(kept)] = _held_out_r2(tests, [each[:, kept] for each in encoders], starts)
 
+    n_found = len(signatures)
     signatures += [_DEPTH] * (real.sum() - n_found) + [_NOISE] * (n_dims - real.sum())
     signatures, shares = _ordered(cells, gram, signatures)
     encoder = _encoder(cells, gram, signatures)
     return Autoencoder(encoder, cells.genes, int(real.sum()), signatures, shares, *r2)
+
+
+def _held_out_r2(tests: Array, encoders: Sequence[Floats], components: Sequence[Floats]) -> Floats:
+    """2 × dimensions: of the encoder and of as many components, each trained without a fold."""
+    gram, n_dims = tests.sum(axis=0), encoders[0].shape[1]
+    gains = np.zeros((2, n_dims))
+    for test, encoder, start in zip(tests, encoders, components, strict=True):
+        train = gram - test
+        encoder = encoder[:, np.argsort(-rounds.variance_shares(train, encoder))]
+        gains += [rounds.reconstructed(train, test, each, n_dims) for each in (encoder, start)]
+    return gains / gram.trace()
 
 
 def _last_round(

@@ -106,6 +106,15 @@ def reconstructed(train: Array, test: Array, encoder: Floats, count: int) -> Flo
     return np.array(gains)
 
 
+def correlations(gram: Array, first: Floats, second: Floats) -> Floats:
+    """Of the scores of two encoders."""
+    both = np.hstack([first, second])
+    used = both.any(axis=1)
+    products = both[used].T @ gram[used][:, used] @ both[used]
+    lengths = np.sqrt(products.diagonal().clip(1e-30))
+    return (products / np.outer(lengths, lengths))[: first.shape[1], first.shape[1] :]
+
+
 def products_of(gram: Array, weights: Floats) -> Floats:
     """Scores × genes inner products, in the precision of `gram`."""
     used = weights.any(axis=1)

@@ -9,13 +9,13 @@ from ..._matrix.threads import progress
 from ..._solvers.boosting import Boosting
 from ..._solvers.dataset import Contrast, Dataset
 from ..._solvers.products import Combination
-from ..._types import Array, Floats, Ints
+from ..._types import Floats, Ints
 from ..refits import Refit
 from ..splits import half_samples
 from ..stability import Stability, Subsampling, Votes
 from .cells import Cells
 from .encoder import Encoder
-from .rounds import Trainer, principal_components
+from .rounds import Trainer, correlations, principal_components
 
 #: A dimension has come back if the scores of one of the half's correlate this well with its own.
 SAME = 0.8
@@ -61,11 +61,11 @@ def find_latent_stability(
         gram = np.tensordot(subset[: len(grams)].astype(np.float32), grams, 1)
         gram -= np.outer(totals, totals / int(rows.sum()))
         weights, _ = trainer.train(gram, principal_components(gram, n_components))
-        correlations = _correlations(whole, stored, weights)
-        for k, match in zip(*linear_sum_assignment(-np.abs(correlations)), strict=True):
-            if abs(correlations[k, match]) >= SAME:
+        table = correlations(whole, stored, weights)
+        for k, match in zip(*linear_sum_assignment(-np.abs(table)), strict=True):
+            if abs(table[k, match]) >= SAME:
                 used = np.flatnonzero(weights[:, match])
-                path = np.sign(correlations[k, match]) * (weights[:, match] / cells.spreads)[used]
+                path = np.sign(table[k, match]) * (weights[:, match] / cells.spreads)[used]
                 refits[k][half] = Refit(cells.genes[used], path[None], absent=False)
 
     for k, (contrast, found) in enumerate(zip(contrasts, refits, strict=True)):
@@ -76,12 +76,3 @@ def find_latent_stability(
             note = f"nothing is stable: the dimension is in {frequencies[k]:.0%} of the halves"
         results[contrast.name] = stability._replace(bound=np.nan, note=note)
     return results, frequencies
-
-
-def _correlations(gram: Array, first: Floats, second: Floats) -> Floats:
-    """Of the scores of two encoders."""
-    both = np.hstack([first, second])
-    used = both.any(axis=1)
-    products = both[used].T @ gram[used][:, used] @ both[used]
-    lengths = np.sqrt(products.diagonal().clip(1e-30))
-    return (products / np.outer(lengths, lengths))[: first.shape[1], first.shape[1] :]

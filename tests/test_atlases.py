@@ -144,7 +144,7 @@ def test_few_passes_and_no_whole_matrix(tool, options, passes, counts, tmp_path,
 
 @pytest.mark.parametrize(("tool", "passes"), [(mb.tl.stability, 4), (mb.tl.evaluate, 5)])
 def test_all_subsets_share_their_passes(tool, passes, tmp_path, monkeypatch, set_memory):
-    set_memory(2**25)  # room for the sums, but not for a copy of the matrix
+    set_memory(2**24)  # room for the sums, but not for a copy of the matrix
     counts = mb.datasets.simulate(9000, 400, 5, n_markers=5, genes_per_cell=120)
     data, sizes, lines = on_file(counts, tmp_path / "a.h5ad"), [], files._SparseFile._lines
     for each in (data, counts):

@@ -82,6 +82,27 @@ def fill_margins(
 
 
 @kernel
+def fill_derivatives(
+    terms: tuple[Array, Array, Array],
+    weights: Floats,
+    hessian: tuple[float, ...],
+    first: int,
+    derivatives: tuple[Floats, Array],
+) -> None:
+    """For some cells from the `first` on, given their means, targets and variances."""
+    means, y, variances = terms
+    per_variance, per_residual, floor = hessian
+    g, h = derivatives
+    for k in range(len(means)):
+        for i in range(len(weights)):
+            residual = means[k, i] - y[k, i]
+            least = per_residual * abs(residual) + floor
+            damped = per_variance * variances[k, i]
+            g[k, np.uint64(first + i)] = weights[i] * residual
+            h[k, np.uint64(first + i)] = weights[i] * (least if least > damped else damped)
+
+
+@kernel
 def fill_gradient(
     outputs: Ints, columns: Columns, layout: Layout, g: Floats, wanted: Bools, gradient: Floats
 ) -> None:

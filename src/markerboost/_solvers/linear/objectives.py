@@ -8,9 +8,18 @@ from scipy.special import xlogy
 
 from ..._matrix.threads import map_threads
 from ..._types import Array, Floats
+from .kernels import fill_derivatives
 
-# Margins worked on at once, so that the temporaries stay in cache.
-_MARGINS_PER_TASK = 2**16
+# Of the margins that are worked on at once, so that the temporaries stay in cache.
+_BYTES_PER_TASK = 2**19
+
+
+class Hessian(NamedTuple):
+    """A cell's is the larger of two terms: a multiple of its variance, and one of its residual."""
+
+    per_variance: float
+    per_residual: float
+    floor: float  # added to the second
 
 
 class Objective(NamedTuple):
@@ -30,18 +39,18 @@ class Objective(NamedTuple):
     def mean(self, margins: Floats) -> Floats:
         return self.evaluate(margins, np.zeros(margins.shape, bool))[0]
 
-    def safe_hessian(self, mean: Floats, residuals: Floats) -> Floats:
+    @property
+    def safe_hessian(self) -> Hessian:
         """The variance, but large enough to keep each cell's Newton step in the margin within 4.
 
-        Far from its label a cell's variance vanishes, unless `y` has no bounds.
+        Far from its label a cell's variance vanishes, unless `y` has no bounds. The floor keeps it
+        from rounding to zero where a covariate rules a class out.
         """
-        if np.isinf(self.bounds[0]):
-            return self.variance(mean)
-        # The floor keeps it from rounding to zero where a covariate rules a class out.
-        return np.maximum(self.variance(mean), 0.25 * np.abs(residuals) + 1e-25)
+        return Hessian(1.0, 0.0 if np.isinf(self.bounds[0]) else 0.25, 1e-25)
 
-    def xgboost_hessian(self, mean: Floats, residuals: Floats) -> Floats:
-        return np.maximum(self.damping * self.variance(mean), 1e-16)
+    @property
+    def xgboost_hessian(self) -> Hessian:
+        return Hessian(float(self.damping), 0.0, 1e-16)
 
 
 def softmax(margins: Floats) -> tuple[Floats, Floats]:
@@ -99,14 +108,13 @@ class Loss(NamedTuple):
         self,
         margins: Floats,
         derivatives: tuple[Floats, Array],
-        hessian: Callable[[Floats, Floats], Floats],
+        hessian: Hessian,
         n_jobs: int,
     ) -> float:
         """Fill in the weighted gradient and `hessian`, and return the mean loss.
 
         The gradient may take the place of the margins.
         """
-        g, h = derivatives
 
         # A trial step may overflow; its loss then rules it out.
         @np.errstate(all="ignore")
@@ -114,18 +122,15 @@ class Loss(NamedTuple):
             totals = margins[:, cells]
             if self.base_margin is not None:
                 totals = totals + self.base_margin[:, cells]
-            totals = totals.astype(self.precision, copy=False)
-            y = self.y[:, cells].astype(self.precision, copy=False)
-            weights = self.weights[cells].astype(self.precision, copy=False)
+            totals = totals.astype(self.precision, order="C")
+            y = self.y[:, cells].astype(self.precision, order="C")
             mean, loss = self.objective.evaluate(totals, y)
-            residuals = mean - y
-            np.multiply(hessian(mean, residuals), weights, out=h[:, cells])
-            np.multiply(residuals, weights, out=g[:, cells])
-            return float((loss @ self.weights[cells]).sum())
+            terms = mean, y, self.objective.variance(mean)
+            weights = self.weights[cells]
+            fill_derivatives(terms, weights, tuple(hessian), cells.start, derivatives)
+            return float((loss @ weights).sum())
 
-        return sum(map_threads(of_cells, cell_slices(*margins.shape), n_jobs))
-
-
-def cell_slices(n_outputs: int, n_cells: int) -> list[slice]:
-    step = max(_MARGINS_PER_TASK // n_outputs, 128)
-    return [slice(start, start + step) for start in range(0, n_cells, step)]
+        n_outputs, n_cells = margins.shape
+        step = max(_BYTES_PER_TASK // np.dtype(self.precision).itemsize // n_outputs, 128)
+        slices = [slice(start, start + step) for start in range(0, n_cells, step)]
+        return sum(map_threads(of_cells, slices, n_jobs))

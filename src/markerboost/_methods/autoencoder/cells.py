@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from ..._matrix.sampling import subsample
+from ..._matrix.threads import map_threads
 from ..._solvers.covariates import standardised
 from ..._solvers.dataset import Dataset
 from ..._solvers.design import Design
@@ -54,9 +55,12 @@ class Cells(NamedTuple):
     def grams(self, blocks: Ints) -> Array:
         """Blocks × genes × genes inner products, given each row's block."""
         grams = np.empty((blocks.max() + 1, len(self.genes), len(self.genes)), np.float32)
-        for block, gram in enumerate(grams):
+
+        def fill(block: int) -> None:
             values = self.values[blocks == block]
-            np.matmul(values.T, values, out=gram)
+            np.matmul(values.T, values, out=grams[block])
+
+        list(map_threads(fill, range(len(grams)), self.design.matrix.n_jobs))
         return grams
 
     def standardised(self, fits: Sequence[Combination]) -> Floats:

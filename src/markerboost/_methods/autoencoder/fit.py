@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._matrix.threads import map_threads
 from ..._solvers.boosting import Boosting
 from ..._solvers.dataset import Contrast, Dataset
 from ..._solvers.filters import Filters
@@ -53,10 +54,12 @@ def fit_autoencoder(
     r2 = np.full((2, n_dims), np.nan)
     if real.any():
         whole, targets = trainer.train(gram, rounds.principal_components(gram, n_dims)[:, real])
-        encoders = [
-            matched(gram, whole, trainer.train(gram - test, start[:, real])[0])
-            for test, start in zip(tests, starts, strict=True)
-        ]
+
+        def train_without(fold: int) -> Floats:
+            encoder, _ = trainer.train(gram - tests[fold], starts[fold][:, real])
+            return matched(gram, whole, encoder)
+
+        encoders = list(map_threads(train_without, range(len(tests)), dataset.matrix.n_jobs))
         kept = beyond_depth(cells, blocks, encoders)
         signatures = _last_round(dataset, cells, targets[:, kept], contrasts[: len(kept)], boosting)
         r2[:, : len(kept)] = _held_out_r2(tests, [each[:, kept] for each in encoders], starts)

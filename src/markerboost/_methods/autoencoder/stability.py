@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ..._matrix.threads import progress
+from ..._matrix.threads import map_threads, progress
 from ..._solvers.boosting import Boosting
 from ..._solvers.dataset import Contrast, Dataset
 from ..._solvers.products import Combination
-from ..._types import Floats, Ints
+from ..._types import Bools, Floats, Ints
 from ..refits import Refit
 from ..splits import half_samples
 from ..stability import Stability, Subsampling, Votes
@@ -52,22 +52,25 @@ def find_latent_stability(
         [Combination(encoder.genes, w) for w in encoder.weights.T[: len(contrasts)]]
     )
 
-    refits = [[Refit()] * options.n_subsamples for _ in contrasts]
-    for half, subset in enumerate(progress(split.subsets, options.n_subsamples, "Half-samples")):
-        rows = subset[split.blocks]
+    def refit(subset: Bools) -> list[Refit]:
+        found, rows = [Refit()] * len(contrasts), subset[split.blocks]
         if rows.sum() <= n_components:
-            continue
+            return found
         totals = rows.astype(np.float32) @ cells.values
-        gram = np.tensordot(subset[: len(grams)].astype(np.float32), grams, 1)
-        gram -= np.outer(totals, totals / int(rows.sum()))
+        gram = np.outer(totals, totals / -int(rows.sum()))
+        for block in np.flatnonzero(subset[: len(grams)]):
+            gram += grams[block]
         weights, _ = trainer.train(gram, principal_components(gram, n_components))
         table = correlations(whole, stored, weights)
         for k, match in zip(*linear_sum_assignment(-np.abs(table)), strict=True):
             if abs(table[k, match]) >= SAME:
                 used = np.flatnonzero(weights[:, match])
                 path = np.sign(table[k, match]) * (weights[:, match] / cells.spreads)[used]
-                refits[k][half] = Refit(cells.genes[used], path[None], absent=False)
+                found[k] = Refit(cells.genes[used], path[None], absent=False)
+        return found
 
+    halves = map_threads(refit, [*split.subsets], dataset.matrix.n_jobs)
+    refits = zip(*progress(halves, options.n_subsamples, "Half-samples"), strict=True)
     for k, (contrast, found) in enumerate(zip(contrasts, refits, strict=True)):
         stability = Votes(found, contrast.mandatory).stability(options.threshold, 0)
         frequencies[k] = np.mean([not refit.absent for refit in found])

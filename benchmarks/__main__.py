@@ -10,12 +10,16 @@ import traceback
 from importlib.metadata import version
 from pathlib import Path
 
-from . import sections
 from .processes import in_new_process, revision
 from .runner import run_section
-from .table import fill_page
+from .table import PAGES, fill_page
 
-SECTIONS = [module.name for module in pkgutil.iter_modules(sections.__path__)]
+#: The folder of each section.
+SECTIONS = {
+    module.name: folder
+    for folder in PAGES
+    for module in pkgutil.iter_modules([Path(__file__).with_name(folder)])
+}
 ON_REQUEST = ("against", "atlas")
 
 
@@ -25,22 +29,24 @@ def parse_arguments():
         "words",
         nargs="*",
         metavar="SECTION|FILE",
-        help=f"sections to run, from {', '.join(SECTIONS)} (default: all but "
-        f"{' and '.join(ON_REQUEST)}), and labelled .h5ad files of raw counts",
+        help=f"sections to run, from {', '.join(SECTIONS)}; or {' or '.join(PAGES)} for those of "
+        f"one page (default: all but {' and '.join(ON_REQUEST)}); and labelled .h5ad files "
+        "of raw counts",
     )
     parser.add_argument("--groupby", default="cell_type", help="the label column of the files")
     parser.add_argument("--against", metavar="REV", help="time this checkout against a commit")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--write", action="store_true", help="fill the tables of docs/benchmarks.md")
+    mode.add_argument("--write", action="store_true", help="fill the tables of the manual")
     mode.add_argument("--small", action="store_true", help="simulate little, to check that it runs")
     arguments = parser.parse_intermixed_args()
 
-    arguments.files = [Path(word) for word in arguments.words if word not in SECTIONS]
+    arguments.files = [Path(word) for word in arguments.words if word not in SECTIONS | PAGES]
     for path in arguments.files:
         if not path.is_file():
             parser.error(f"{path} is neither a section nor a file")
     usual = [name for name in SECTIONS if name not in ON_REQUEST]
     named = [word for word in arguments.words if word in SECTIONS]
+    named += [name for name in usual if SECTIONS[name] in arguments.words]
     arguments.sections = named or (["against"] if arguments.against else usual)
     if "against" in named and not arguments.against:
         parser.error("the section `against` needs --against REV")
@@ -58,8 +64,6 @@ def main():
     arguments = parse_arguments()
     failed = []
     print(machine())
-    if arguments.write:
-        fill_page("machine", machine())
     with revision(arguments.against) as other:
         options = arguments.files, arguments.groupby, arguments.small, other
         for name in arguments.sections:
@@ -67,14 +71,17 @@ def main():
             start = time.monotonic()
             try:
                 # So that no section finds the memory, threads or kernels of another.
-                table = in_new_process(run_section, name, *options)
+                table = in_new_process(run_section, SECTIONS[name], name, *options)
             except Exception:
                 traceback.print_exc()
                 failed.append(name)
                 continue
             print(f"\n({time.monotonic() - start:.0f} s)")
-            if arguments.write and table and not fill_page(name, table):
-                print("The page has no place for this table.")
+            if arguments.write and table:
+                page = PAGES[SECTIONS[name]]
+                fill_page("machine", machine(), page)
+                if not fill_page(name, table, page):
+                    print("The page has no place for this table.")
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 

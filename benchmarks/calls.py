@@ -55,10 +55,11 @@ def on_disk(name, path, sample):
     counters = psutil.Process().io_counters
     while True:
         before = counters().read_chars
-        with event.install_recorder("numba:compile") as compiling:
+        compiling = []
+        with event.install_timer("numba:compile", compiling.append):
             took = once(call)
         # A large file may need a kernel that the small one did not.
-        if not compiling.buffer:
+        if sum(compiling) < 0.02 * took:
             break
     reads = (counters().read_chars - before) / path.stat().st_size
     return OnDisk(took, reads, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)

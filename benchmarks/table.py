@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+_DOCS = Path(__file__).parents[1] / "docs"
+#: By the folder of their sections.
+PAGES = {"speed": _DOCS / "benchmarks.md", "accuracy": _DOCS / "accuracy.md"}
 
 
 def row(job, ours, beside="", *, ratio="", target="", met=None):
@@ -41,6 +43,18 @@ def score(job, ours, beside="", *, least=None, most=None, style=".3f"):
     return row(job, shown, beside)
 
 
+def cost(job, ours, unit, one, most):
+    """From the seconds of a job, and of one `unit` such as a fit. It should take `most` at most."""
+    return row(
+        job,
+        duration(ours),
+        f"one {unit} {duration(one)}",
+        ratio=f"{ours / one:.2f} {unit}s" if most < 2 else f"{ours / one:.1f} {unit}s",
+        target=f"{most} {unit}s",
+        met=ours <= most * one,
+    )
+
+
 def duration(seconds):
     if seconds < 0.9995:
         return f"{seconds * 1e3:.3g} ms"
@@ -64,7 +78,7 @@ def markdown(rows):
         yield f"| {' | '.join(map(str, cells.values()))} |"
 
 
-def fill_page(name, text, page=PAGE):
+def fill_page(name, text, page):
     """Put the text in the place that the page keeps for it, and say whether there is one."""
     start = f"<!-- table: {name} -->"
     end = "<!-- end -->"

@@ -33,9 +33,11 @@ def test_a_table_replaces_only_its_own_place(table, tmp_path):
     )
 
 
-def test_the_page_has_a_place_for_every_section(table):
-    page = table.PAGE.read_text(encoding="utf-8")
-    names = {path.stem for path in ROOT.glob("benchmarks/sections/[a-z]*.py")} - {"against"}
+@pytest.mark.parametrize("folder", ["speed", "accuracy"])
+def test_the_page_has_a_place_for_every_section(table, folder):
+    page = table.PAGES[folder].read_text(encoding="utf-8")
+    names = {path.stem for path in ROOT.glob(f"benchmarks/{folder}/[a-z]*.py")} - {"against"}
+    assert names
     assert [name for name in names if f"<!-- table: {name} -->" not in page] == []
 
 

@@ -107,8 +107,9 @@ def test_the_rna_of_an_h5mu(cells):
         lambda obs: obs.assign(cell=obs.index).to_csv("labels.csv", sep="\t", index=False),
         lambda obs: pd.concat([obs, obs[:3]]).to_csv("labels.csv"),
         lambda obs: obs.astype(float).assign(empty=None).to_csv("labels.csv"),
+        lambda obs: obs.astype(float).to_csv("labels.csv", float_format="%.2E"),
     ],
-    ids=["shuffled", "from R", "no well", "barcodes last", "repeated rows", "floats"],
+    ids=["shuffled", "from R", "no well", "barcodes last", "repeated rows", "floats", "powers"],
 )
 def test_barcode_tables(cells, write):
     write(cells.obs)

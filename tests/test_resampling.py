@@ -207,6 +207,24 @@ class TestStability:
         assert table["frequency"].tolist() == [1, 0.5]
         assert table[["n_samples_higher", "n_samples"]].to_numpy().tolist() == [[8, 8], [1, 8]]
 
+    def test_depth_makes_no_gene_higher_in_a_donor(self):
+        deep = np.arange(6400) % 2 == 0
+        x = random().poisson(np.where(deep, 4.0, 0.4)[:, None], (6400, 100)).astype(float)
+        data = ad.AnnData(x, obs={"group": deep, "donor": np.arange(6400) // 160})
+        mb.tl.allboost(data, "group", groups=[True], noise_level=None)
+        mb.tl.stability(data, n_subsamples=2, sample_key="donor")
+        table = mb.get.markers_df(data)
+        assert (table["n_samples"] == 40).all()
+        assert 15 < table["n_samples_higher"].mean() < 28
+
+    @pytest.mark.parametrize("tool", ["stability", "evaluate", "panel"])
+    def test_a_measurement_is_no_sample_key(self, counts, tool):
+        counts.obs["n_counts"] = counts.X.sum(axis=1).A1 + random().random(900)
+        mb.tl.allboost(counts, "cell_type")
+        options = {"groupby": "cell_type", "n_genes": 5} if tool == "panel" else {}
+        with pytest.raises(ValueError, match=r"n_counts.*continuous"):
+            getattr(mb.tl, tool)(counts, sample_key="n_counts", **options)
+
     @TOOLS
     def test_a_group_that_most_donors_lack(self, adata, tool):
         adata.obs.loc[adata.obs["cell_type"] == "type_1", "donor"] = "donor_0"

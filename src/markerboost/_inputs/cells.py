@@ -136,10 +136,20 @@ def take_unit_column(adata: AnnData, sample_key: str | None, used: Bools) -> Int
     """The units to resample: a code per cell, which only the `used` cells need a label for."""
     if sample_key is None:
         return None
-    column = obs_column(adata, sample_key)[used]
+    column = obs_column(adata, sample_key)
+    check_discrete(column, "sample_key")
+    column = column[used]
     codes = np.zeros(adata.n_obs, np.int64)
     codes[used] = take_units(column, f"adata.obs[{column.name!r}]", len(column))
     return codes
+
+
+def check_discrete(column: pd.Series, option: str) -> None:
+    if is_measurement(column, MAX_GROUPS):
+        raise ValueError(
+            f"{option} is adata.obs[{column.name!r}], which is continuous. If it holds labels, "
+            "make it categorical."
+        )
 
 
 def take_values(adata: AnnData, targets: Any) -> tuple[list[str], Floats]:

@@ -8,7 +8,7 @@ from anndata import AnnData
 from .._solvers.dataset import Partition
 from .._solvers.groups import crossed, label_sizes
 from .._types import Bools
-from .cells import MAX_GROUPS, Labels, as_labels, is_measurement, obs_column
+from .cells import MAX_GROUPS, Labels, as_labels, check_discrete, obs_column
 
 # A table has three columns for each.
 MAX_LEVELS = 200
@@ -37,8 +37,7 @@ def take_levels(adata: AnnData, name: Any, labels: Labels) -> Partition | None:
 def _take_parts(adata: AnnData, option: str, name: Any, most: int) -> Labels:
     column = obs_column(adata, name)
     source = f"{option} is adata.obs[{name!r}], which"
-    if is_measurement(column, MAX_GROUPS):
-        raise ValueError(f"{source} is continuous. If it holds labels, make it categorical.")
+    check_discrete(column, option)
     parts = as_labels(column).used()
     if not parts.names:
         raise ValueError(f"{source} is missing for all cells.")

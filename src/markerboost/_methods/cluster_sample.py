@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from .._matrix.sampling import draw
 from .._solvers.dataset import Dataset
+from .._solvers.groups import averaging_by
 from .._types import Bools, Floats, Ints
 from .verdicts import FEWEST_TO_JUDGE, Evidence, basis_of, judge
 
@@ -37,6 +38,7 @@ class ClusterSample:
         self._depths = np.log1p(np.diff(values.indptr))
         self._values = values if dataset.allowed.all() else values[:, dataset.allowed]
         self._labels = dataset.labels[cells]
+        self._averaging = averaging_by(self._labels, dataset.n_labels)
         self._covariates = dataset.covariates.take_rows(cells)
         self.has_covariates = self._covariates.rank > 0
         self._confounded: dict[frozenset[Clusters], bool] = {}
@@ -140,12 +142,6 @@ class ClusterSample:
         return np.array([np.average(means[[*g]], axis=0, weights=self.sizes[[*g]]) for g in groups])
 
     @cached_property
-    def _averaging(self) -> sparse.csr_array:
-        """Clusters × cells."""
-        weights = (1 / np.bincount(self._labels)[self._labels]).astype(np.float32)
-        return sparse.csr_array((weights, (self._labels, np.arange(len(weights)))))
-
-    @cached_property
     def _profiles(self) -> Floats:
         """Cells × the genes that differ most between the clusters, scaled."""
         means, squares = np.empty((2, len(self.sizes), self._values.shape[1]))
@@ -164,14 +160,14 @@ class ClusterSample:
 
     @cached_property
     def _means(self) -> Floats:
-        return (self._averaging @ self._profiles).astype(np.float64)
+        return self._averaging @ self._profiles
 
     @cached_property
     def _adjusted_means(self) -> Floats:
         if not self.has_covariates:
             return self._means
         # The residual is a symmetric projection, so it can be taken of the weights instead.
-        weights = self._covariates.residual(self._averaging.T.toarray().astype(np.float64))
+        weights = self._covariates.residual(self._averaging.T.toarray())
         return (weights.T + 1 / len(weights)) @ self._profiles
 
 

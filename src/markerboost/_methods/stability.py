@@ -179,13 +179,15 @@ def units_higher(
 ) -> dict[str, tuple[Ints, int]]:
     """By contrast: in how many units each of its genes is higher in the group, and of how many.
 
-    A unit that has cells of the group alone is compared with the reference in all units.
+    Means are of the values before the logarithm, which do not depend on depth. A unit that has
+    cells of the group alone is compared with the reference in all units.
     """
     cells = np.flatnonzero(dataset.labels >= 0)
     union = np.unique(np.concatenate(list(genes.values())))
     codes = units[cells] * dataset.n_labels + dataset.labels[cells]
     pairs, codes = np.unique(codes, return_inverse=True)
-    moments = dataset.matrix.take_rows(cells).take_genes(union).moments(codes, len(pairs))
+    matrix = dataset.matrix.unlogged().take_rows(cells).take_genes(union)
+    moments = matrix.moments(codes, len(pairs))
     pair_units, pair_labels = np.divmod(pairs, dataset.n_labels)
 
     def by_unit(side: Bools, columns: Ints) -> tuple[Floats, Floats]:

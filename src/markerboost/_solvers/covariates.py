@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .._types import Floats, Ints
+from .groups import averaging_by, indicators
 
 # A direction with less than this share of its variance left is a copy of the others.
 REDUNDANT = 1e-9
@@ -34,11 +35,8 @@ class Covariates:
     @cached_property
     def columns(self) -> sparse.csr_array:
         """Cells × (every level of every factor, then the numeric columns)."""
-        indicators = [
-            sparse.eye_array(n_levels, format="csr")[codes]
-            for codes, n_levels in zip(self.factors, self.n_levels, strict=True)
-        ]
-        return sparse.hstack([*indicators, sparse.csr_array(self.numeric)], format="csr")
+        levels = map(indicators, self.factors, self.n_levels, strict=True)
+        return sparse.hstack([*levels, sparse.csr_array(self.numeric)], format="csr")
 
     @cached_property
     def means(self) -> Floats:
@@ -73,10 +71,9 @@ class Covariates:
         basis[0] = np.append(len(self.numeric) ** -0.5, -self.means @ self.whitening)
         return basis
 
-    def means_by(self, codes: Ints, sizes: Ints) -> Floats:
-        """Of the `columns`, in the cells of each code. `sizes` counts those cells."""
-        members = sparse.eye_array(len(sizes), format="csr")[codes]
-        return (members.T @ self.columns).toarray() / sizes.clip(1)[:, None]
+    def means_by(self, codes: Ints, n_codes: int) -> Floats:
+        """Of the `columns`, in the cells of each code."""
+        return (averaging_by(codes, n_codes) @ self.columns).toarray()
 
     def informative(self) -> Ints:
         """The columns of the covariates that add something to those before them."""

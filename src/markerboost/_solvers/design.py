@@ -113,7 +113,7 @@ class Design:
     @cached_property
     def label_covariates(self) -> Floats:
         """Labels × the columns of the covariates: their means."""
-        return self.covariates.means_by(self.labels, self.stats.sizes)
+        return self.covariates.means_by(self.labels, len(self.present))
 
     @cached_property
     def label_coordinates(self) -> Floats:

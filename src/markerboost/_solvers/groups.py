@@ -1,6 +1,7 @@
 """Small tools for labelled cells: which labels occur, and how far their groups lie apart."""
 
 import numpy as np
+from scipy import sparse
 
 from .._matrix import Matrix, Moments
 from .._types import Array, Floats, Ints
@@ -20,6 +21,19 @@ def crossed(first: Ints, second: Ints, n_second: int) -> Ints:
 def label_sizes(labels: Ints, n_labels: int) -> Ints:
     """The cells of each label, other than -1."""
     return np.bincount(labels + 1, minlength=n_labels + 1)[1:]
+
+
+def indicators(labels: Ints, n_labels: int, dtype: type = np.float64) -> sparse.csr_array:
+    """Cells × labels, with a one for each cell."""
+    starts = np.arange(len(labels) + 1)
+    return sparse.csr_array((np.ones(len(labels), dtype), labels, starts), (len(labels), n_labels))
+
+
+def averaging_by(labels: Ints, n_labels: int) -> sparse.csc_array:
+    """Labels × cells weights, which take each label's mean of a cells × k table."""
+    weights = indicators(labels, n_labels)
+    weights.data /= np.bincount(labels, minlength=n_labels)[labels]
+    return weights.T
 
 
 def label_moments(matrix: Matrix, labels: Ints, n_labels: int, unlogged: bool = False) -> Moments:

@@ -113,9 +113,7 @@ class Replicates:
         in_reference = ~self._design.dataset.has_label(contrast.group)
         codes = in_reference * sizes.shape[1] + self._samples.codes
         n_cells = sizes.reshape(-1, 1)
-        means = (
-            covariates.means_by(codes, sizes.ravel()) - covariates.means
-        ) @ covariates.whitening
+        means = (covariates.means_by(codes, sizes.size) - covariates.means) @ covariates.whitening
         shares, directions = np.linalg.eigh(means.T @ (n_cells * means))
         kept = means @ directions[:, shares > _BETWEEN_SAMPLES] * np.sqrt(n_cells.sum())
         return kept.reshape(*sizes.shape, kept.shape[1])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from ._write import unescaped
 
 # Cell Ranger ends each barcode with the number of its well. Other tools drop a lone "-1".
 _FIRST_WELL = r"[-.]1$"
+_AS_FLOAT = r"-?\d+\.0+|-?\d\.\d+[eE]\+\d\d"
 _AXIS = re.compile(r"(?:X_)?(umap|t-?sne)[-_ ]?([12])", re.IGNORECASE)
 
 
@@ -90,9 +92,10 @@ def _rows(barcodes: pd.Series, cells: pd.Index, path: Path) -> Ints:
 
 
 def _labels(column: pd.Series) -> pd.Categorical:
-    # pandas writes whole numbers as 1.0 if any is missing.
-    if column.dropna().str.fullmatch(r"\d+\.0").all():
-        column = column.str.removesuffix(".0")
+    # pandas writes whole numbers as 1.0 if any is missing, and NumPy writes them as 1.00e+00.
+    texts = column.dropna()
+    if texts.str.fullmatch(_AS_FLOAT).all() and (texts.astype(float) % 1 == 0).all():
+        column = column.map(lambda text: f"{Decimal(text):.0f}", na_action="ignore")
     return pd.Categorical(column, natsorted(column.dropna().unique()))
 
 

@@ -175,8 +175,8 @@ def stability_df(
     `coefficient_mean`, `coefficient_sd`, `sign_agreement`
         Over the half-samples that chose it. The last is the share of the commoner sign.
     `n_samples_higher`, `n_samples`
-        With a `sample_key`: in how many donors its mean is higher in the group than in the
-        reference, and how many donors have the group.
+        With a `sample_key`: in how many donors its mean before the logarithm is higher in the group
+        than in the reference, and how many donors have the group.
     `in_signature`
         Whether the fit on all cells chose it.
     """

@@ -50,7 +50,7 @@ class Source:
         raise NotImplementedError
 
     def cuts(self, rows: Ints) -> Ints:
-        """Where to cut rows into blocks. It depends on the data alone, never on `n_jobs`."""
+        """Where to cut rows into blocks. It never depends on `n_jobs`."""
         size = self.size * len(rows) // self.shape[0] if self.any_order else self.size
         wanted = max(min(size / WORTH_A_THREAD, 8), size / block_size(), 1)
         # A power of two shares out evenly.

@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from ..._solvers.groups import averaging_by
 from ..._types import Array, Floats, Ints
 from .classifier import CellScores, Discriminant, Values
-from .geometry import averaging, membership
+from .geometry import averaging
 
 _ROUNDS = 4
 _HALF_TRUST = 30  # a group with this many cells of the query counts half
@@ -88,5 +89,5 @@ def blend(own: Floats, others: Floats | float, share: float) -> Floats:
 def _moves(means: Floats, scaled: Array, labels: Ints) -> tuple[Ints, Floats]:
     """Each group's number of cells, and the step from its means to theirs."""
     sizes = np.bincount(labels, minlength=len(means))
-    found = averaging(membership(labels, len(means))) @ scaled
+    found = averaging_by(labels, len(means)) @ scaled
     return sizes, (found - means) * (sizes > 0)[:, None]

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from ..._solvers.groups import pair_distances
+from ..._solvers.groups import averaging_by, pair_distances
 from ..._types import Array, Bools, Floats, Ints
-from .geometry import averaging, leading_directions, membership
+from .geometry import leading_directions
 
 type Values = Array | sparse.csr_array  # cells × genes
 
@@ -180,7 +180,7 @@ def fit_classifier(values: Array, labels: Ints, n_core: int | None = None) -> Cl
     n_core = n_core or values.shape[1]
     core = slice(n_core)
     sizes = np.bincount(labels)
-    average = averaging(membership(labels, len(sizes)))
+    average = averaging_by(labels, len(sizes))
     means = average @ values[:, core]
     variances = average @ np.square(values[:, core], dtype=np.float64) - means**2
     lengths = np.sqrt(_squared_lengths(values[:, core]) + _damping(means, variances))
@@ -249,8 +249,8 @@ def _squared_lengths(values: Values) -> Floats:
 def own_products(values: Values, rows: Floats, chosen: Ints) -> Floats:
     """Each cell's inner product with its chosen row."""
     if isinstance(values, sparse.csr_array):
-        factors = rows[chosen.repeat(np.diff(values.indptr)), values.indices]
-        return _row_sums(values, values.data * factors)
+        places = (chosen * rows.shape[1]).repeat(np.diff(values.indptr)) + values.indices
+        return _row_sums(values, values.data * rows.ravel()[places])
     return np.einsum("ij,ij->i", values, rows[chosen])
 
 

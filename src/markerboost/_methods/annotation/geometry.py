@@ -62,9 +62,3 @@ def neighbour_graph(values: Array) -> tuple[sparse.csr_array, Floats]:
 def averaging(graph: sparse.csr_array) -> sparse.csr_array:
     """With rows that sum to 1, unless they are empty."""
     return sparse.diags_array(1 / graph.sum(axis=1).clip(1)) @ graph
-
-
-def membership(labels: Ints, n_labels: int) -> sparse.csr_array:
-    """Labels × cells ones."""
-    cells = np.arange(len(labels))
-    return sparse.csr_array((np.ones(len(labels)), (labels, cells)), (n_labels, len(labels)))

@@ -3,11 +3,11 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from ..._matrix.sampling import subsample
 from ..._types import Array, Ints
 from ..dataset import Dataset
+from ..groups import indicators
 from .draft import Draft
 from .model import Scatter
 
@@ -46,7 +46,6 @@ class CellSample(NamedTuple):
         dtype = self.values.dtype
         levels = draft.levels.astype(dtype)
         weights = ((sizes.clip(1) * np.count_nonzero(sizes)) ** -0.5).astype(dtype)
-        members = sparse.eye_array(len(sizes), format="csr", dtype=dtype)
         covariance = np.zeros((len(draft.pool), len(draft.pool)))
         squares = np.zeros(levels.shape)
         for first in range(0, len(rows), _TILE):
@@ -54,7 +53,7 @@ class CellSample(NamedTuple):
             residuals = self.take(rows[tile], draft.pool) - levels[labels[tile]]
             if draft.slopes is not None:
                 residuals -= self.dataset.covariates.columns[rows[tile]] @ draft.slopes
-            squares += members[labels[tile]].T @ residuals**2
+            squares += indicators(labels[tile], len(sizes), dtype.type).T @ residuals**2
             residuals *= weights[labels[tile], None]
             covariance += residuals.T @ residuals
         return Scatter(covariance, squares / sizes.clip(1)[:, None], sizes)

@@ -1,34 +1,17 @@
-"""Labels in another study, within one study, and for types that the reference lacks.
-
-CellTypist runs in an environment of its own, whose Python is named by CELLTYPIST_PYTHON.
-"""
-
-import os
-import subprocess
-import tempfile
-from pathlib import Path
+"""Labels in another study, within one study, and for types that the reference lacks."""
 
 import numpy as np
 import pandas as pd
 
 import markerboost as mb
 
-from ..inputs import LABELS, common_types, folds, log_normalised
+from ..inputs import LABELS, common_types, folds
 from ..scores import macro_f1
-from ..table import duration, row, score, shape, speed
-from ..timing import seconds
+from ..table import score
 
 KEY = "markerboost_label"
 BLOOD = {"pbmc3k": 0.895, "kang_ifnb": 0.852, "pbmc_sorted": 0.814}
 LINEAGES = {"B": "^B$", "monocytes": "Mono", "T and NK": " T$|NK"}
-CELLTYPIST = """
-import sys, time, anndata, celltypist
-train, query = map(anndata.read_h5ad, sys.argv[1:])
-model = celltypist.train(train, "cell_type", use_SGD=True, max_iter=5, check_expression=False)
-start = time.perf_counter()
-celltypist.annotate(query, model)
-print(time.perf_counter() - start)
-"""
 
 
 def model_of(reference):
@@ -117,24 +100,6 @@ def within(inputs):
         yield score("Known cells unassigned within a study", np.mean(lost), most=0.03, style=".1%")
 
 
-def timing(inputs):
-    query = log_normalised(inputs.simulated(100_000))
-    train = query[: query.n_obs // 20].copy()
-    model = model_of(train)
-    ours = seconds(lambda: mb.tl.annotate(query, model))
-    job = f"`tl.annotate`, {shape(query)}"
-    if not (python := os.environ.get("CELLTYPIST_PYTHON")):
-        return row(job, duration(ours), "CellTypist not run")
-    with tempfile.TemporaryDirectory() as folder:
-        paths = Path(folder, "train.h5ad"), Path(folder, "query.h5ad")
-        # CellTypist makes its model's genes dense, so it is given no more of them than we have.
-        for adata, path in zip((train[:, model.genes].copy(), query), paths, strict=True):
-            adata.write_h5ad(path)
-        theirs = subprocess.check_output([python, "-c", CELLTYPIST, *paths], text=True)
-    return speed(job, ours, "CellTypist", float(theirs.split()[-1]), 3)
-
-
 def run(inputs):
     yield from transfer(inputs)
     yield from within(inputs)
-    yield timing(inputs)

@@ -19,30 +19,25 @@ def ours(adata, budget=2.0, **options):
     return seconds(partial(mb.tl.allboost, adata, LABELS, **options), budget)
 
 
-def simulated_rows(adata):
-    mine = ours(adata)
-    for method, peer, target in (
-        ("COSG", "COSG", 3),
-        ("t-test", "scanpy's t-test", 3),
-        ("wilcoxon_illico", "scanpy's `wilcoxon_illico`", None),
-    ):
-        yield speed(shape(adata), mine, peer, seconds(partial(ranking, adata, method)), target)
+def fastest_peer(adata, budget=2.0):
+    """The name and the seconds of the faster of COSG and the t-test."""
+    peers = {"COSG": "COSG", "scanpy's t-test": "t-test"}
+    times = {peer: seconds(partial(ranking, adata, peers[peer]), budget) for peer in peers}
+    return min(times.items(), key=lambda item: item[1])
 
 
 def real_rows(inputs):
-    """Beside the faster of COSG and the t-test: the median file by that ratio, and the worst."""
+    """The best file by the ratio, the median one and the worst."""
     races = []
     for name in inputs.names:
         adata = log_normalised(inputs.read(name))
         mine = ours(adata, budget=0.3)
-        theirs, peer = min(
-            (seconds(partial(ranking, adata, method), budget=0.3), peer)
-            for method, peer in (("COSG", "COSG"), ("t-test", "scanpy's t-test"))
-        )
+        peer, theirs = fastest_peer(adata, budget=0.3)
         races.append((theirs / mine, name, mine, peer, theirs))
     races.sort()
     if races:
         for rank, (_, name, *times) in {
+            "best": races[-1],
             "median": races[len(races) // 2],
             "worst": races[0],
         }.items():
@@ -52,8 +47,11 @@ def real_rows(inputs):
 def run(inputs):
     yield from real_rows(inputs)
     adata = log_normalised(inputs.simulated())
-    yield from simulated_rows(adata)
+    mine = ours(adata)
+    yield speed(shape(adata), mine, *fastest_peer(adata), 3)
+    illico = seconds(partial(ranking, adata, "wilcoxon_illico"))
+    yield speed(shape(adata), mine, "scanpy's `wilcoxon_illico`", illico, 2)
     theirs = seconds(lambda: structboost.allboost(*structboost_arrays(adata), stepno=20))
-    yield speed(shape(adata), ours(adata), "structboost", theirs)
-    yield speed(f"{shape(adata)}, no filters", ours(adata, **UNFILTERED), "structboost", theirs)
-    yield from simulated_rows(log_normalised(inputs.simulated(100_000, n_groups=30)))
+    yield speed(f"{shape(adata)}, no filters", ours(adata, **UNFILTERED), "structboost", theirs, 2)
+    adata = log_normalised(inputs.simulated(100_000, n_groups=30))
+    yield speed(shape(adata), ours(adata), *fastest_peer(adata), 3)

@@ -7,7 +7,7 @@ import structboost
 from ..calls import CALLS
 from ..inputs import log_normalised
 from ..peers import structboost_arrays
-from ..table import duration, row, shape, speed
+from ..table import cost, shape, speed
 from ..timing import seconds
 
 MOST_FITS = 10
@@ -19,14 +19,7 @@ def run(inputs):
     times = {name: seconds(CALLS[name](adata)) for name in ("tl.stability", "tl.evaluate")}
     fit = seconds(CALLS["tl.allboost"](adata))
     for name, took in times.items():
-        yield row(
-            f"`{name}`, {shape(adata)}",
-            duration(took),
-            f"one fit {duration(fit)}",
-            ratio=f"{took / fit:.1f} fits",
-            target=f"{MOST_FITS} fits",
-            met=took <= MOST_FITS * fit,
-        )
+        yield cost(f"`{name}`, {shape(adata)}", took, "fit", fit, MOST_FITS)
     peer = partial(structboost.stability_selection, n_subsamples=PEER_SUBSAMPLES, seed=0)
     theirs = seconds(partial(peer, *structboost_arrays(adata))) * 100 / PEER_SUBSAMPLES
     job = f"`tl.stability`, {shape(adata)}"

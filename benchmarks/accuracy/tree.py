@@ -1,4 +1,4 @@
-"""Whether `tl.tree` merges what clustering cut apart and nothing else, and what it costs."""
+"""Whether `tl.tree` merges what clustering cut apart and nothing else."""
 
 from collections import Counter
 
@@ -10,16 +10,13 @@ from sklearn.metrics import adjusted_rand_score
 
 import markerboost as mb
 
-from ..calls import CALLS
 from ..inputs import LABELS, log_normalised
 from ..peers import in_own_environment
-from ..table import duration, row, score, shape
-from ..timing import seconds
+from ..table import row, score
 
 KEY = "markerboost_tree"
 BLOOD = ("pbmc3k", "kang_ifnb", "pbmc_sorted")
 CLUSTERINGS = {"leiden_2": 2, "leiden_4": 4}
-MOST_FITS = 5
 
 
 def run(inputs):
@@ -32,16 +29,6 @@ def run(inputs):
         yield merging("Real counts", real, "distinct", 0.65)
     if inputs.has("kang_13k"):
         yield conditions(inputs.counts("kang_13k"))
-    adata = log_normalised(inputs.simulated(100_000, n_groups=30))
-    took, fit = (seconds(CALLS[name](adata)) for name in ("tl.tree", "tl.allboost"))
-    yield row(
-        f"`tl.tree`, {shape(adata)}",
-        duration(took),
-        f"one fit {duration(fit)}",
-        ratio=f"{took / fit:.1f} fits",
-        target=f"{MOST_FITS} fits",
-        met=took <= MOST_FITS * fit,
-    )
 
 
 def without_substructure(adata):

@@ -1,7 +1,5 @@
 """Whether panels label cells well, say so truly, and keep to the limits of the bench."""
 
-from functools import partial
-
 import numpy as np
 
 import markerboost as mb
@@ -9,8 +7,7 @@ import markerboost as mb
 from ..inputs import LABELS, folds, log_normalised
 from ..peers import ranking
 from ..scores import genes_f1, macro_f1
-from ..table import duration, megabytes, row, score, shape
-from ..timing import once, peak_bytes
+from ..table import score
 
 KEY = "markerboost_panel"
 BLOOD = "pbmc3k", "kang_ifnb", "pbmc_sorted"
@@ -23,7 +20,6 @@ def run(inputs):
         yield from blood(inputs)
     for name in filter(inputs.has, OTHER_TISSUES):
         yield beside_rankings(name, *next(folds(inputs.counts(name))))
-    yield add_on(inputs.simulated(100_000, n_groups=30))
 
 
 def panel(train, n_genes, **options):
@@ -84,16 +80,3 @@ def in_turn(adata, method, n_genes):
         for group in adata.obs[LABELS].value_counts().index:
             genes += [gene for gene in names[group] if gene not in genes][:1]
     return genes[:n_genes]
-
-
-def add_on(adata):
-    base = np.random.default_rng(0).choice(adata.var_names, adata.n_vars // 4, replace=False)
-    call = partial(mb.tl.panel, adata, LABELS, n_genes=len(base) + 100, include=base)
-    memory = peak_bytes(call) + adata.X.data.nbytes + adata.X.indices.nbytes
-    took = once(call)
-    return row(
-        f"100 genes added to {len(base):,}, {shape(adata)}",
-        f"{duration(took)}, {megabytes(memory)}",
-        target="30 s, 4,000 MB",
-        met=took <= 30 and memory <= 4e9,
-    )

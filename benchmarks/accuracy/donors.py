@@ -1,11 +1,8 @@
-"""`sample_key`, `conserved_across` and `tl.responses`: false signatures, PyDESeq2, and the cost."""
+"""`sample_key`, `conserved_across` and `tl.responses`: false signatures, and PyDESeq2."""
 
 from functools import partial
 from itertools import combinations
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import anndata as ad
 import numpy as np
 import pandas as pd
 from pydeseq2.dds import DeseqDataSet
@@ -14,11 +11,10 @@ from pydeseq2.ds import DeseqStats
 import markerboost as mb
 
 from ..inputs import LABELS, log_normalised
-from ..table import duration, row, score, shape, speed
+from ..table import row, score, speed
 from ..timing import once, seconds
 
 STUDY = "kang_13k"
-MOST_FITS = 3
 
 
 def run(inputs):
@@ -27,13 +23,6 @@ def run(inputs):
         yield made_up_conditions(adata[adata.obs["condition"] == "CTRL"].copy())
         yield from against_pydeseq2(adata)
     yield planted(inputs)
-    adata = log_normalised(inputs.simulated(n_donors=100, conditions="paired"))
-    yield cost(adata, "in memory")
-    with TemporaryDirectory() as folder:
-        adata.write_h5ad(path := Path(folder) / "cells.h5ad")
-        backed = ad.read_h5ad(path, backed="r")
-        yield cost(backed, "from disk")
-        backed.file.close()
 
 
 def respond(adata, reference):
@@ -112,22 +101,4 @@ def planted(inputs):
         "",
         target="0.9; none",
         met=precision >= 0.9 and not n_false,
-    )
-
-
-def cost(adata, where):
-    fit = partial(mb.tl.allboost, adata, LABELS)
-    calls = [
-        partial(fit, sample_key="donor"),
-        partial(fit, conserved_across="condition"),
-        partial(respond, adata, "control"),
-    ]
-    one, *times = map(seconds, [fit, *calls])
-    return row(
-        f"`sample_key`, `conserved_across`, `tl.responses`; {shape(adata)}, 100 donors, {where}",
-        ", ".join(map(duration, times)),
-        f"one fit {duration(one)}",
-        ratio=", ".join(f"{took / one:.1f}" for took in times) + " fits",
-        target=f"{MOST_FITS} fits",
-        met=max(times) <= MOST_FITS * one,
     )

@@ -17,8 +17,8 @@ import markerboost as mb
 
 from ..inputs import LABELS, log_normalised
 from ..peers import in_own_environment
-from ..table import duration, row, score, shape, speed
-from ..timing import once, seconds
+from ..table import duration, row, score, speed
+from ..timing import seconds
 
 KEY = "markerboost_latent"
 BLOOD = ("pbmc3k", "kang_ifnb", "pbmc_sorted")
@@ -39,7 +39,6 @@ class Quality(NamedTuple):
 def run(inputs):
     if inputs.has(*BLOOD):
         yield from blood(inputs)
-    yield beside_pca(log_normalised(inputs.simulated(100_000, n_groups=30)))
     yield from planted()
 
 
@@ -97,14 +96,6 @@ def held_out(adata):
         quality(theirs.varm["PCs"], np.nan),
         bae and quality(np.array(bae["weights"]), bae["seconds"]),
     )
-
-
-def beside_pca(adata):
-    """Both get the same variable genes."""
-    sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
-    ours = seconds(partial(mb.tl.autoencoder, adata, n_dims=N_DIMS))
-    theirs = once(partial(sc.pp.scale, adata)) + once(partial(sc.pp.pca, adata, n_comps=N_DIMS))
-    return speed(shape(adata), ours, "`sc.pp.scale` and `sc.pp.pca`", theirs, 1)
 
 
 def overlapping_programs(seed=0, n_cells=3000, n_genes=1000):

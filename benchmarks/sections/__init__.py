@@ -1,5 +1,0 @@
-"""A module here is a section: its `run(inputs)` yields the rows of one table.
-
-It gets its data from `inputs.Inputs`, times with `timing.seconds`, and makes rows with `table`.
-Its place on docs/benchmarks.md is between `<!-- table: NAME -->` and `<!-- end -->`.
-"""

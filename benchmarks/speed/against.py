@@ -9,7 +9,7 @@ from ..calls import CALLS, first_runs, on_disk
 from ..inputs import log_normalised
 from ..processes import CHECKOUT, in_new_process
 from ..table import duration, shape
-from ..timing import seconds
+from ..timing import once
 
 IN_MEMORY = "tl.allboost", "tl.stability", "tl.evaluate", "tl.gblinear", "tl.panel"
 TURNS = 2
@@ -17,7 +17,9 @@ TURNS = 2
 
 def in_memory(path):
     adata = log_normalised(ad.read_h5ad(path))
-    return [seconds(CALLS[name](adata), budget=1.0) for name in IN_MEMORY]
+    calls = [CALLS[name](adata) for name in IN_MEMORY]
+    # The best of as many runs on both sides, since a first one also pays for fresh memory.
+    return [min(once(call) for _ in range(3)) for call in calls]
 
 
 def run(inputs):

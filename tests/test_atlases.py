@@ -319,6 +319,30 @@ def test_without_room_for_a_temporary_file(counts, tmp_path, monkeypatch, troubl
         markers_in_place(by_column)
 
 
+def test_a_file_of_many_runs_of_columns_needs_few_descriptors(counts, tmp_path, set_memory):
+    resource = pytest.importorskip("resource")
+    counts.X = counts.X.tocsc()
+    data = on_file(counts, tmp_path / "a.h5ad")
+    set_memory(2**17)  # over 50 runs
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 60, limits[1]))
+    try:
+        values = open_matrix(data.X, "X", 1).take_rows(np.arange(9)).to_dense()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert_allclose(values, counts.X[:9].toarray())
+    data.file.close()
+
+
+def test_sums_that_cannot_fit_are_refused_before_they_are_taken(tmp_path):
+    data = ad.AnnData(sparse.random_array((6000, 400_000), density=1e-5, format="csr", rng=0))
+    data.obs["cell_type"] = pd.Categorical(np.arange(6000) % 3000)
+    data = on_file(data, tmp_path / "a.h5ad")
+    with pytest.raises(ValueError, match=r"coefficients.*GiB"):
+        mb.tl.allboost(data, "cell_type")
+    data.file.close()
+
+
 def test_the_temporary_file_has_no_name_and_is_closed(counts, tmp_path, monkeypatch):
     data, opened, make = in_store(counts, tmp_path / "a.zarr"), [], tempfile.TemporaryFile
 

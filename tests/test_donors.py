@@ -148,6 +148,17 @@ def test_later_steps_use_the_donors_of_the_fit():
         mb.tl.stability(adata)
 
 
+def test_refits_have_the_background_of_a_plain_fit(set_memory):
+    """It includes the genes that `min_fraction` turns down."""
+    adata = mb.datasets.simulate(1200, 3000, 3, genes_per_cell=400, n_donors=12, donor_effect=0.6)
+    options = {"sample_key": "donor", "min_fraction": 0.6, "min_fold_change": None, "n_genes": 30}
+    mb.tl.allboost(adata, "cell_type", **options)
+    with_room = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
+    set_memory(2**16)
+    mb.tl.stability(adata, n_subsamples=6)
+    assert_same_markers(with_room, mb.get.stability_df(adata))
+
+
 def test_refits_are_the_same_without_room_to_keep_their_sums(set_memory):
     adata = study([(40, 40)] * 8, fold=2)
     adata.obs["level"] = np.arange(adata.n_obs) % 2

@@ -59,7 +59,7 @@ def take_expression(
         if known_scale == "log":
             verdict = judge_cells(sample_cells(matrix), is_large=False)._replace(kind="log")
     else:
-        if wanted is not None and on_disk:
+        if wanted is not None and on_disk and wanted.are_small(matrix):
             checked, moments = first_pass(matrix, normalize, wanted)
         else:
             checked = survey(matrix)

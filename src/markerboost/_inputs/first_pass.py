@@ -11,6 +11,7 @@ import numpy as np
 
 from .._matrix import Matrix, Moments
 from .._matrix.parts import together
+from .._settings import settings
 from .._solvers.groups import label_moments
 from .._types import Floats, Ints
 from .matrix import Checked
@@ -22,6 +23,11 @@ class WantedMoments(NamedTuple):
     labels: Ints  # per cell, or -1
     n_labels: int
     genes: Ints | slice
+
+    def are_small(self, matrix: Matrix) -> bool:
+        """Others wait for the checks of their size, and for a pass that can take them in parts."""
+        n_genes = len(matrix.genes[self.genes])
+        return Moments.n_bytes(self.n_labels, n_genes, unlogged=True) <= settings.working_memory
 
 
 class _Findings(NamedTuple):

@@ -19,7 +19,9 @@ class Normalisation(NamedTuple):
 
     @classmethod
     def of(cls, verdict: ValueKind, normalize: bool | str) -> Self:
-        if verdict.kind == "counts" if normalize == "auto" else normalize:
+        if normalize == "auto":
+            normalize = verdict.kind == "counts"
+        if normalize:
             return cls(True, "log")
         if verdict.kind == "log":
             return cls(False, "log", verdict.log_base or np.e)

@@ -53,6 +53,10 @@ class Moments(NamedTuple):
             unlogged_squares=tables[4],
         )
 
+    @staticmethod
+    def n_bytes(n_labels: int, n_genes: int, unlogged: bool) -> int:
+        return (44 if unlogged else 20) * n_labels * n_genes
+
     @property
     def has_unlogged(self) -> bool:
         return bool(self.peaks.shape[1])

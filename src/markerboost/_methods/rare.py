@@ -30,7 +30,8 @@ def rare_genes(
     has_groups = all(contrast.column is None for contrast in contrasts)
     detects = filters.min_fraction and dataset.scale != "signed"
     # Covariates may explain a rare gene fully, and it would then have no share of the noise level.
-    if not has_groups or not detects or dataset.covariates.rank:
+    # The test between samples takes its background from genes that need not be candidates.
+    if not has_groups or not detects or dataset.covariates.rank or dataset.samples:
         return None
     n_blocks, n_genes = split.subsets.shape[1], len(dataset.allowed)
     n_pairs = n_blocks * dataset.n_labels

@@ -127,7 +127,7 @@ def _classify(
     candidates = np.array([screen.left[0, genes] for screen in tested])
     candidates &= is_large & (signs == np.sign(correlations))
     n_tests = [screen.n_eligible[0] for screen in tested]
-    sizes = np.array([screen.responses.sizes.min() for screen in tested])
+    sizes = np.array([screen.outcomes.sizes.min() for screen in tested])
     votes = sizes / (sizes + _HALF_VOTE_CELLS)
     votes /= votes.sum()
 
@@ -157,7 +157,7 @@ def _classify(
 
 def _is_trace(tested: Sequence[Screen], genes: Ints) -> Bools:
     """Ambient RNA carries one type's response into the others, with as large a fold change."""
-    means = np.array([s.responses.sides.unlogged_means(Pairs.of_one(genes)) for s in tested])
+    means = np.array([s.outcomes.sides.unlogged_means(Pairs.of_one(genes)) for s in tested])
     changes = means[:, 0] - means[:, 1]
     largest = np.where(changes > 0, changes.max(axis=0), -changes.min(axis=0))
     return np.abs(changes) < _TRACE * largest
@@ -165,9 +165,9 @@ def _is_trace(tested: Sequence[Screen], genes: Ints) -> Bools:
 
 def _correlations(screen: Screen, genes: Ints) -> Floats:
     """With the condition, over the cells."""
-    design, responses = screen.design, screen.responses
+    design, outcomes = screen.design, screen.outcomes
     norms = np.where(design.usable[genes], design.adjusted[genes], np.inf)
-    return responses.products[0, genes] / np.sqrt(norms * responses.norms[0])
+    return outcomes.products[0, genes] / np.sqrt(norms * outcomes.norms[0])
 
 
 def _best(among: Bools, scores: Floats, signs: Floats, n_genes: int | None) -> Bools:

@@ -179,8 +179,8 @@ def units_higher(
 ) -> dict[str, tuple[Ints, int]]:
     """By contrast: in how many units each of its genes is higher in the group, and of how many.
 
-    Means are of the values before the logarithm, which do not depend on depth. A unit that has
-    cells of the group alone is compared with the reference in all units.
+    Means are taken before the logarithm, as those of normalised values then do not follow depth. A
+    unit that has cells of the group alone is compared with the reference in all units.
     """
     cells = np.flatnonzero(dataset.labels >= 0)
     union = np.unique(np.concatenate(list(genes.values())))

@@ -69,7 +69,7 @@ def find_statuses(
 
 def _first_failures(screen: Screen, k: int, genes: Ints) -> Array:
     design = screen.design
-    if screen.responses.reasons[k]:
+    if screen.outcomes.reasons[k]:
         return np.full(len(genes), "not fitted", object)
     statuses = np.full(len(genes), "outranked", object)
     for name, passed in reversed(screen.passed.items()):

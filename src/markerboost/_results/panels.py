@@ -9,7 +9,7 @@ from .._methods.evaluation import Scores
 from .._methods.panel import Panel
 from .._methods.signatures import SideMeans, Signature
 from .._solvers.groups import label_moments
-from .._solvers.response import CONFOUNDED
+from .._solvers.outcomes import CONFOUNDED
 from .._types import Array, Ints
 from .resampling import tabulate_scores
 from .tables import Table, tabulate

@@ -86,6 +86,7 @@ def stored_inputs(
     question, genes = _question(adata, result), marker_positions(result)
     inputs = take_inputs(adata, question, options, fit_all=fit_all, replay=replay, moments_of=genes)
     check_data(result, inputs)
+    # These are of the markers alone, and must not pass for those of all genes.
     return replace(inputs, expression=inputs.expression._replace(moments=None))
 
 

@@ -15,9 +15,9 @@ from .depth import differs_beyond_depth
 from .design import Design
 from .filters import Filters
 from .noise import NoiseFilter
+from .outcomes import Outcomes
 from .pairs import Pairs
 from .replicates import Replicates, replicates, too_few
-from .response import Responses
 from .specificity import FoldChangeRule, is_prominent, is_specific
 from .target import Target
 
@@ -94,30 +94,23 @@ class Screen:
         self.design = design
         self.contrasts = contrasts
         self._filters = filters
-        self.responses = responses = Responses(design, contrasts)
+        self.outcomes = outcomes = Outcomes(design, contrasts)
         self.passed: dict[str, Bools] = {}
-        self.reasons = list(responses.reasons)
+        self.reasons = list(outcomes.reasons)
 
         allowed = design.dataset.allowed & design.usable
-        self._keep("allowed", allowed & (responses.norms > 0)[:, None])
+        self._keep("allowed", allowed & (outcomes.norms > 0)[:, None])
         common = self.left & self._is_common()
         self.n_eligible = np.count_nonzero(common, axis=1).tolist()
         if filters.sign:
             is_directed = np.greater if filters.sign > 0 else np.less
-            self._keep("direction", self.left & is_directed(responses.products, 0))
+            self._keep("direction", self.left & is_directed(outcomes.products, 0))
         self._keep("min_fraction", self.left & common)
-        if filters.noise_level is None:
-            return
-        level = filters.test_level
-        n_genes = max(int(allowed.sum()) + design.dataset.n_dropped, 1)
-        noise = NoiseFilter(responses, level / n_genes, by_permutation=filters.filter_rules > 1)
-        reasons = [_HOPELESS if hopeless else _REASONS["noise"] for hopeless in noise.is_hopeless]
-        self._keep("noise", noise.passes(self.left), reasons)
-        if design.dataset.scale == "log" and filters.filter_rules > 1:
-            self._keep("depth", differs_beyond_depth(responses, self.left, common, level))
+        if filters.noise_level is not None:
+            self._keep_significant(max(int(allowed.sum()) + design.dataset.n_dropped, 1), common)
 
     def finish(self, by_level: Breakdown | None, by_sample: Replicates | None) -> None:
-        """The other filters."""
+        """The filters within levels, between samples, and on fold changes."""
         if by_level:
             self._keep_conserved(by_level)
         if samples := self.design.dataset.samples:
@@ -136,7 +129,7 @@ class Screen:
             fixed = mandatory[design.adjusted[mandatory] > REDUNDANT * design.norms[mandatory]]
             genes = np.union1d(genes, fixed)
             mandatory = genes.searchsorted(fixed)
-        all_products = self.responses.products[k]
+        all_products = self.outcomes.products[k]
         return Target(
             design=design,
             contrast=self.contrasts[k],
@@ -145,7 +138,7 @@ class Screen:
             products=all_products[genes],
             norms=design.norms[genes],
             mandatory=mandatory,
-            norm=float(self.responses.norms[k]),
+            norm=float(self.outcomes.norms[k]),
             reason=self.reasons[k],
             all_products=all_products,
             n_eligible=self.n_eligible[k],
@@ -159,22 +152,30 @@ class Screen:
 
     def _is_common(self) -> Bools | bool:
         """Detected in `min_fraction` of the group, or of the reference if lower in the group."""
-        design, filters, sides = self.design, self._filters, self.responses.sides
+        design, filters, sides = self.design, self._filters, self.outcomes.sides
         if not filters.min_fraction or design.dataset.scale == "signed":
             return True
         counts, sizes = sides.groups @ design.stats.counts, sides.sizes[:, None]
         inside = counts / np.maximum(sizes, 1) >= filters.min_fraction
-        if filters.sign > 0 or self.responses.columns:
+        if filters.sign > 0 or self.outcomes.columns:
             return inside
         n_outside = np.maximum(design.n_cells - sizes, 1)
         outside = (design.counts - counts) / n_outside >= filters.min_fraction
-        return outside if filters.sign else np.where(self.responses.products < 0, outside, inside)
+        return outside if filters.sign else np.where(self.outcomes.products < 0, outside, inside)
+
+    def _keep_significant(self, n_tests: int, common: Bools) -> None:
+        level, is_first_format = self._filters.test_level, self._filters.filter_rules == 1
+        noise = NoiseFilter(self.outcomes, level / n_tests, by_permutation=not is_first_format)
+        reasons = [_HOPELESS if hopeless else _REASONS["noise"] for hopeless in noise.is_hopeless]
+        self._keep("noise", noise.passes(self.left), reasons)
+        if self.design.dataset.scale == "log" and not is_first_format:
+            self._keep("depth", differs_beyond_depth(self.outcomes, self.left, common, level))
 
     def _keep_conserved(self, by_level: Breakdown) -> None:
         left, reasons = self.left.copy(), self.reasons.copy()
         for k, contrast in enumerate(self.contrasts):
             if len(genes := self.genes(k)):
-                signs = np.sign(self.responses.products[k, genes])
+                signs = np.sign(self.outcomes.products[k, genes])
                 left[k, genes], reasons[k] = is_conserved(
                     by_level, contrast, genes, signs, self._filters
                 )
@@ -185,9 +186,9 @@ class Screen:
         for k, contrast in enumerate(self.contrasts):
             if shortages[k]:
                 left[k] = False
-                self.reasons[k] = self.responses.reasons[k] or shortages[k]
+                self.reasons[k] = self.outcomes.reasons[k] or shortages[k]
             elif by_sample and len(genes := self.genes(k)):
-                signs = np.sign(self.responses.products[k, genes])
+                signs = np.sign(self.outcomes.products[k, genes])
                 left[k, genes], reasons[k] = by_sample.passes(
                     contrast, genes, signs, self.n_eligible[k], self._filters.test_level
                 )
@@ -196,7 +197,7 @@ class Screen:
     def _fold_change_rules(self) -> dict[str, FoldChangeRule]:
         filters, scale = self._filters, self.design.dataset.scale
         least = filters.min_fold_change
-        if least is None or scale == "signed" or self.responses.columns:
+        if least is None or scale == "signed" or self.outcomes.columns:
             return {}
         if least != "auto":
             return {"min_fold_change": lambda high, low, _: high >= least * low}
@@ -212,7 +213,7 @@ class Screen:
         """Genes that are higher in the group are judged apart from the lower ones."""
         left, candidates = self.left.copy(), Pairs.where(self.left)
         for sign in (self._filters.sign,) if self._filters.sign else (1, -1):
-            pairs = candidates.take(sign * self.responses.products[candidates] > 0)
-            high, low = self.responses.sides.unlogged_means(pairs)[::sign]
+            pairs = candidates.take(sign * self.outcomes.products[candidates] > 0)
+            high, low = self.outcomes.sides.unlogged_means(pairs)[::sign]
             left[pairs] = rule(high, low, pairs.contrasts)
         return left

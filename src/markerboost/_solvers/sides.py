@@ -40,7 +40,7 @@ class Sides:
         self.design = design
         self._stats = design.stats
         self._inside = np.array([contrast.group for contrast in contrasts])[:, design.present]
-        rows = Pairs.where(self._inside).genes
+        rows = np.flatnonzero(self._inside) % len(design.present)
         self._rows = np.append(0, self._inside.sum(axis=1).cumsum()), rows
         ones = np.ones(len(rows), self._stats.counts.dtype)
         self.groups = sparse.csr_array((ones, rows, self._rows[0]), self._inside.shape)

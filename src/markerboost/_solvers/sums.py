@@ -134,7 +134,5 @@ def n_bytes(dataset: Dataset, n_labels: int) -> int:
     """Roughly, of sums with a row for so many labels."""
     covariates = dataset.covariates
     n_vectors = covariates.numeric.shape[1] + dataset.values.shape[1]
-    one = Moments.zeros(1, 1, unlogged=dataset.scale != "linear")
-    per_label = sum(array.nbytes for array in one if array.ndim == 2)
-    per_gene = per_label * (1 + n_labels + sum(covariates.n_levels)) + 16 * n_vectors
-    return per_gene * dataset.matrix.shape[1]
+    n_rows, n_genes = 1 + n_labels + sum(covariates.n_levels), dataset.matrix.shape[1]
+    return Moments.n_bytes(n_rows, n_genes, dataset.scale != "linear") + 16 * n_vectors * n_genes

@@ -1,6 +1,7 @@
 """How unlikely a gene's inner product with a target is by chance.
 
-Each function gives an exponent: the chance is at most about `exp(-exponent)`.
+Each function gives an exponent: the chance is at most about `exp(-exponent)`. Arrays run over
+pairs of a contrast and a gene.
 """
 
 import math
@@ -33,7 +34,7 @@ def most_exponent(n_few: Floats, n_many: Floats) -> Floats:
 
 
 def atoms(tally: SideSums, extremes: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """Each side's values as three points: 6 × genes values, and their shares of its `sizes`.
+    """Each side's values as three points: 6 × pairs values, and their shares of its `sizes`.
 
     One point is zero. The others have the mean and variance of the non-zero values, with as many
     cells at the `extremes` as these allow: no real values have a heavier tail on that side.
@@ -71,7 +72,7 @@ def permutation_exponent(
 ) -> Floats:
     """For `n_few` cells, drawn at random, whose sum lies `z_scores` above its expectation.
 
-    `values` and `cells` are points × genes: the values that occur, and how many cells have each.
+    `values` and `cells` are points × pairs: the values that occur, and how many cells have each.
     The exponent is that of the saddlepoint approximation, which is half the deviance that a
     logistic regression of the side on the gene explains. Newton's method approaches it from below.
     """
@@ -89,7 +90,7 @@ def permutation_exponent(
 def _fit_logistic(
     values: Floats, cells: Floats, sums: Floats, few: Floats, many: Floats, out: Floats
 ) -> None:
-    """Each gene's highest log-likelihood. `values` and `cells` are genes × points."""
+    """Each pair's highest log-likelihood. `values` and `cells` are pairs × points."""
     n_points = values.shape[1]
     for j in range(len(sums)):
         n_few, n_many = few[j], many[j]

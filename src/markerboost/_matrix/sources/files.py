@@ -197,7 +197,9 @@ class _ColumnFile(_SparseFile):
         needed, tiles = self._runs(genes), []
         for run, width in enumerate(np.diff(self._line_bounds).tolist()):
             if run in needed:
-                tiles.append(from_arrays(self._spill.get((run, block)), (after - first, width)))
+                # Copied, since each mapped array holds a file descriptor, and runs may be many.
+                arrays = [array.copy() for array in self._spill.get((run, block))]
+                tiles.append(from_arrays(arrays, (after - first, width)))
             else:
                 tiles.append(sparse.csr_array((after - first, width), dtype=np.bool_))
         rows = sparse.hstack(tiles, format="csr")

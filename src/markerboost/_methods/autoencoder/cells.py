@@ -9,6 +9,7 @@ from scipy.ndimage import median_filter
 
 from ..._matrix.sampling import subsample
 from ..._matrix.threads import map_threads
+from ..._settings import settings
 from ..._solvers.covariates import standardised
 from ..._solvers.dataset import Dataset
 from ..._solvers.design import Design
@@ -52,6 +53,12 @@ class Cells(NamedTuple):
         """What the genes were divided by."""
         return np.sqrt(self.design.adjusted[self.genes] / len(self.rows))
 
+    @property
+    def n_jobs(self) -> int:
+        """Threads to train on. Each holds Gram matrices of about 16 bytes an entry."""
+        room = settings.working_memory // (16 * len(self.genes) ** 2)
+        return max(min(self.design.matrix.n_jobs, room), 1)
+
     def grams(self, blocks: Ints) -> Array:
         """Blocks × genes × genes inner products, given each row's block."""
         grams = np.empty((blocks.max() + 1, len(self.genes), len(self.genes)), np.float32)
@@ -60,7 +67,7 @@ class Cells(NamedTuple):
             values = self.values[blocks == block]
             np.matmul(values.T, values, out=grams[block])
 
-        list(map_threads(fill, range(len(grams)), self.design.matrix.n_jobs))
+        list(map_threads(fill, range(len(grams)), self.n_jobs))
         return grams
 
     def standardised(self, fits: Sequence[Combination]) -> Floats:

@@ -59,7 +59,7 @@ def fit_autoencoder(
             encoder, _ = trainer.train(gram - tests[fold], starts[fold][:, real])
             return matched(gram, whole, encoder)
 
-        encoders = list(map_threads(train_without, range(len(tests)), dataset.matrix.n_jobs))
+        encoders = list(map_threads(train_without, range(len(tests)), cells.n_jobs))
         kept = beyond_depth(cells, blocks, encoders)
         signatures = _last_round(dataset, cells, targets[:, kept], contrasts[: len(kept)], boosting)
         r2[:, : len(kept)] = _held_out_r2(tests, [each[:, kept] for each in encoders], starts)

@@ -69,7 +69,7 @@ def find_latent_stability(
                 found[k] = Refit(cells.genes[used], path[None], absent=False)
         return found
 
-    halves = map_threads(refit, [*split.subsets], dataset.matrix.n_jobs)
+    halves = map_threads(refit, [*split.subsets], cells.n_jobs)
     refits = zip(*progress(halves, options.n_subsamples, "Half-samples"), strict=True)
     for k, (contrast, found) in enumerate(zip(contrasts, refits, strict=True)):
         stability = Votes(found, contrast.mandatory).stability(options.threshold, 0)

@@ -19,6 +19,11 @@ class Limits(NamedTuple):
     quotas: Floats  # per group: how many of its markers they must hold
     preferred: Bools  # per gene
 
+    @property
+    def may_reorder(self) -> bool:
+        """Whether a gene may be taken before a better one."""
+        return bool(len(self.shares) or self.quotas.any())
+
     def values(self, gains: Floats, chosen: Bools, free: Bools, n_slots: int) -> Floats:
         """What each gene is worth as the next of `n_slots`, or `-inf` if it may not be taken."""
         values = np.where(self.preferred, PREFERENCE * gains, gains)

@@ -25,7 +25,7 @@ def search(groups: GroupModel, limits: Limits, n_fixed: int, n_wanted: int) -> I
     genes = _forward(groups, limits, fixed, ~fixed, n_wanted)
     if len(genes) <= _MOST_SWAPPED:
         genes = _swapped(groups, limits, fixed, genes)
-    if len(genes) <= _MOST_SWAPPED or len(limits.shares) or limits.quotas.any():
+    if len(genes) <= _MOST_SWAPPED or limits.may_reorder:
         # The best gene comes first, whatever order the swaps and the limits took them in.
         among = np.isin(np.arange(len(fixed)), genes)
         genes = _forward(groups, None, fixed, among, len(genes))

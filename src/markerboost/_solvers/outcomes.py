@@ -1,4 +1,4 @@
-"""The vectors `y` of some contrasts after the covariates, as far as the filters need them."""
+"""The outcomes `y` of some contrasts after the covariates, as far as the filters need them."""
 
 import math
 from collections.abc import Sequence
@@ -15,18 +15,19 @@ from .sides import Sides
 CONFOUNDED = "confounded: the covariates explain it fully"
 
 
-class _Response(NamedTuple):
+class _Outcome(NamedTuple):
+    """One of the `Outcomes`."""
+
     variances: Floats
     reason: str = ""
     norm: float = 0.0
     unit: float = 1.0
     low: float = 0.0
     high: float = 0.0
-    n_group: float = 0.0
-    n_reference: float = 0.0
+    sizes: tuple[float, float] = (0.0, 0.0)
 
 
-class Responses:
+class Outcomes:
     """Groups' indicators or else continuous targets, as a rule scaled to variance 1.
 
     Attributes
@@ -55,36 +56,38 @@ class Responses:
             self.products = design.label_products(sides.groups)
             sizes = sides.sizes.tolist()
             found = [_indicator(design, c, n) for c, n in zip(contrasts, sizes, strict=True)]
-        variances, self.reasons, *numbers = zip(*found, strict=True)
-        self.norms, self.units, self.lows, self.highs = np.array(numbers[:4])
-        self.sizes = np.array(numbers[4:], float)
+        self.reasons = [y.reason for y in found]
+        self.norms = np.array([y.norm for y in found])
+        self.units = np.array([y.unit for y in found])
+        self.lows = np.array([y.low for y in found])
+        self.highs = np.array([y.high for y in found])
+        self.sizes = np.array([y.sizes for y in found], float).T
         self.products /= np.where(self.norms > 0, self.units, np.inf)[:, None]
-        self.variances = np.broadcast_to(
-            variances if design.covariates.factors else design.variances, self.products.shape
-        )
+        self.variances = np.broadcast_to(design.variances, self.products.shape)
+        if design.covariates.factors:
+            self.variances = np.array([y.variances for y in found])
 
 
-def _indicator(design: Design, contrast: Contrast, size: int) -> _Response:
+def _indicator(design: Design, contrast: Contrast, size: int) -> _Outcome:
     n_cells = design.n_cells
     if size < FEWEST_CELLS or size == n_cells:
-        return _Response(design.variances, "too few cells")
+        return _Outcome(design.variances, "too few cells")
     share = size / n_cells
     spread = math.sqrt(size * (n_cells - size)) / n_cells
     if design.covariates.rank:
         residual = design.covariates.residual(design.dataset.has_label(contrast.group) * 1.0)
         return _of_residual(design, residual, spread, n_cells)
-    return _Response(
+    return _Outcome(
         design.variances,
         norm=float(n_cells),
         unit=spread,
         low=-share / spread,
         high=(1 - share) / spread,
-        n_group=size,
-        n_reference=n_cells - size,
+        sizes=(size, n_cells - size),
     )
 
 
-def _continuous(design: Design, column: int) -> _Response:
+def _continuous(design: Design, column: int) -> _Outcome:
     values = np.ascontiguousarray(design.dataset.values[:, column])
     if not design.dataset.center:
         return _of_residual(design, values, 1.0, 0.0)
@@ -96,19 +99,19 @@ def _continuous(design: Design, column: int) -> _Response:
     return _of_residual(design, residual, 1.0, norm)
 
 
-def _of_residual(design: Design, residual: Floats, unit: float, norm_before: float) -> _Response:
+def _of_residual(design: Design, residual: Floats, unit: float, norm_before: float) -> _Outcome:
     y = residual / unit
     squares = y**2
     norm = float(squares.sum())
     if norm <= REDUNDANT * norm_before:
-        return _Response(design.variances, CONFOUNDED if norm_before else "it is constant")
+        return _Outcome(design.variances, CONFOUNDED if norm_before else "it is constant")
     weights = squares / norm
     # A group that lies in one batch meets that batch's variance, not the average one.
     variances = design.variances
     for codes, within in zip(design.covariates.factors, design.level_variances, strict=True):
         variances = np.maximum(variances, np.bincount(codes, weights, len(within)) @ within)
     sizes = _effective_size(weights * (y > 0)), _effective_size(weights * (y < 0))
-    return _Response(variances, "", norm, unit, y.min(), y.max(), *sizes)
+    return _Outcome(variances, norm=norm, unit=unit, low=y.min(), high=y.max(), sizes=sizes)
 
 
 def _effective_size(weights: Floats) -> float:

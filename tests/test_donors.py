@@ -148,15 +148,20 @@ def test_later_steps_use_the_donors_of_the_fit():
         mb.tl.stability(adata)
 
 
-def test_refits_have_the_background_of_a_plain_fit(set_memory):
-    """It includes the genes that `min_fraction` turns down."""
-    adata = mb.datasets.simulate(1200, 3000, 3, genes_per_cell=400, n_donors=12, donor_effect=0.6)
-    options = {"sample_key": "donor", "min_fraction": 0.6, "min_fold_change": None, "n_genes": 30}
-    mb.tl.allboost(adata, "cell_type", **options)
-    with_room = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
-    set_memory(2**16)
+def test_refits_have_the_background_of_a_plain_fit():
+    """It shows that a few strong genes dilute all others, but most of it fails `min_fraction`."""
+    is_a = np.arange(1600) % 2 == 0
+    rates = np.tile(np.repeat([5.0, 0.3], [60, 300]), (1600, 1))
+    rates[is_a, :4] = 200
+    obs = {"group": np.where(is_a, "a", "b"), "donor": np.arange(1600) // 200}
+    adata = ad.AnnData(np.random.default_rng(0).poisson(rates).astype(float), obs)
+    options = {"groups": ["a"], "direction": "down", "min_fraction": 0.6}
+    assert len(genes_of(adata, **options)) > 5
+    mb.tl.allboost(adata, "group", sample_key="donor", **options)
     mb.tl.stability(adata, n_subsamples=6)
-    assert_same_markers(with_room, mb.get.stability_df(adata))
+    assert mb.get.markers_df(adata).empty
+    # The genes that a half chooses, on average. Its four donors let a few through by chance.
+    assert mb.get.stability_df(adata)["frequency"].sum() < 5
 
 
 def test_refits_are_the_same_without_room_to_keep_their_sums(set_memory):

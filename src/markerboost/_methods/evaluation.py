@@ -82,11 +82,8 @@ def held_out_scores(dataset: Dataset, folds: Ints, genes: Bools, tiebreakers: bo
     # The values before the logarithm play no part here, and "linear" spares their sums.
     training = replace(dataset.take_rows(pool), scale="linear")
     training = replace(training, matrix=copied(training.matrix))
-    sums = (
-        BlockSums(training, [Contrast.of_all(dataset.n_labels)], folds[pool])
-        if tiebreakers
-        else None
-    )
+    everyone = [Contrast.of_all(dataset.n_labels)]
+    sums = BlockSums(training, everyone, folds[pool]) if tiebreakers else None
 
     def fit(fold: int) -> _FoldModel:
         cells = np.flatnonzero(folds[pool] != fold)

@@ -10,7 +10,6 @@ from scipy.ndimage import median_filter
 from ..._matrix.sampling import subsample
 from ..._matrix.threads import map_threads
 from ..._settings import settings
-from ..._solvers.covariates import standardised
 from ..._solvers.dataset import Dataset
 from ..._solvers.design import Design
 from ..._solvers.products import Combination
@@ -77,12 +76,16 @@ class Cells(NamedTuple):
             column[fit.genes] = fit.weights
         return weights[self.genes] * self.spreads[:, None]
 
-    def unlogged(self, places: Ints) -> Floats | None:
+    def unlogged(self, places: Ints) -> Array | None:
         """Rows × some of the genes: standardised amounts, if the values are their logarithms."""
         dataset = self.design.dataset
         if dataset.scale != "log":
             return None
-        return standardised(dataset.matrix.unlogged().take_genes(self.genes[places]).to_dense())
+        amounts = dataset.matrix.unlogged().take_genes(self.genes[places]).to_dense(np.float32)
+        # In place, since with many dimensions they are as large as `values`.
+        amounts -= amounts.mean(axis=0, dtype=np.float64)
+        amounts /= np.sqrt(np.einsum("ij,ij->j", amounts, amounts) / len(amounts)).clip(1e-30)
+        return amounts
 
 
 def _variable_genes(design: Design) -> Ints:

@@ -169,7 +169,8 @@ def test_refits_are_the_same_without_room_to_keep_their_sums(set_memory):
     adata.obs["level"] = np.arange(adata.n_obs) % 2
     mb.tl.allboost(adata, "group", sample_key="donor", conserved_across="level")
     kept = mb.get.stability_df(mb.tl.stability(adata, n_subsamples=6, copy=True))
-    set_memory(2**17)
+    # Even the smaller table, that of the levels, needs more than half of this.
+    set_memory(2**14)
     mb.tl.stability(adata, n_subsamples=6)
     assert_same_markers(kept, mb.get.stability_df(adata))
 

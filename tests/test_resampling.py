@@ -12,6 +12,7 @@ from sklearn import metrics
 
 import markerboost as mb
 from markerboost._methods.evaluation import score, tally
+from markerboost._methods.rare import rare_genes
 from markerboost._methods.splits import folds, half_samples
 from markerboost.tl import _evaluate
 
@@ -150,6 +151,21 @@ class TestStability:
         )
         assert table["frequency"].to_dict() == (plain.size() / 4).to_dict()
         assert_allclose(table["coefficient_mean"], plain.mean(), atol=1e-3)
+
+    @pytest.mark.parametrize("direction", ["up", "down", "both"])
+    @pytest.mark.parametrize("sample_key", [None, "donor"])
+    def test_leaving_out_rare_genes_changes_nothing(self, direction, sample_key, monkeypatch):
+        data = mb.datasets.simulate(600, 4000, 4, genes_per_cell=150, n_donors=6)
+        mb.tl.allboost(data, "cell_type", direction=direction, mandatory_genes=["gene_3999"])
+        seen = []
+        monkeypatch.setattr(
+            "markerboost._methods.stability.rare_genes",
+            lambda *given: None if seen else seen.append(rare_genes(*given)) or seen[0],
+        )
+        short, full = (mb.tl.stability(data, sample_key=sample_key, copy=True) for _ in range(2))
+        assert seen[0].genes.sum() > 2000
+        for reader in (mb.get.stability_df, mb.get.summary_df):
+            pd.testing.assert_frame_equal(reader(short), reader(full))
 
     @pytest.mark.parametrize("direction", ["up", "down", "both"])
     @pytest.mark.parametrize("sample_key", [None, "donor"])

@@ -25,7 +25,7 @@ class WantedMoments(NamedTuple):
     genes: Ints | slice
 
     def are_small(self, matrix: Matrix) -> bool:
-        """Others wait for the checks of their size, and for a pass that can take them in parts."""
+        """Whether they fit the working memory. Larger ones get a later pass of their own."""
         n_genes = len(matrix.genes[self.genes])
         return Moments.n_bytes(self.n_labels, n_genes, unlogged=True) <= settings.working_memory
 

@@ -55,7 +55,8 @@ class Moments(NamedTuple):
 
     @staticmethod
     def n_bytes(n_labels: int, n_genes: int, unlogged: bool) -> int:
-        return (44 if unlogged else 20) * n_labels * n_genes
+        """The tables of `empty`: two or five of float64, and the counts."""
+        return (8 * (5 if unlogged else 2) + 4) * n_labels * n_genes
 
     @property
     def has_unlogged(self) -> bool:

@@ -89,7 +89,7 @@ class BlockSums:
 
         self._offsets: Floats | None = None
         is_one_part = len(self._parts) == 1 and np.array_equal(strata < 0, dataset.labels < 0)
-        if known is not None and is_one_part and not dataset.n_vectors:
+        if known is not None and is_one_part and dataset.has_only_labels:
             self._kept = dict.fromkeys(self._parts, Sums.of(known))
         else:
             self._keep(None)

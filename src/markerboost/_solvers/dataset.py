@@ -116,10 +116,10 @@ class Dataset:
         return label_sizes(self.labels, self.n_labels)
 
     @property
-    def n_vectors(self) -> int:
-        """The columns of the covariates, and the continuous targets."""
+    def has_only_labels(self) -> bool:
+        """Whether there are neither covariates nor continuous targets."""
         covariates = self.covariates
-        return sum(covariates.n_levels) + covariates.numeric.shape[1] + self.values.shape[1]
+        return not (sum(covariates.n_levels) or covariates.numeric.shape[1] or self.values.shape[1])
 
     def has_label(self, labels: Bools) -> Bools:
         """Per cell, from a mask over the labels."""

@@ -84,7 +84,8 @@ class ChunkedArray:
         chunks: list[tuple[int, int]] = []
         array.id.chunk_iter(lambda chunk: chunks.append((*chunk.chunk_offset, chunk.byte_offset)))
         starts, offsets = np.array(sorted(chunks)).T
-        is_first = np.diff(offsets - starts * array.dtype.itemsize, prepend=-(2**62)) != 0
+        shifts = offsets - starts * array.dtype.itemsize  # equal for the chunks of one run
+        is_first = np.append(True, shifts[1:] != shifts[:-1])
         return starts[is_first], offsets[is_first]
 
     def _read_runs(self, starts: Ints, offsets: Ints, span: slice) -> Array:

@@ -62,7 +62,8 @@ def fit_autoencoder(
         encoders = list(map_threads(train_without, range(len(tests)), cells.n_jobs))
         kept = beyond_depth(cells, blocks, encoders)
         signatures = _last_round(dataset, cells, targets[:, kept], contrasts[: len(kept)], boosting)
-        r2[:, : len(kept)] = _held_out_r2(tests, [each[:, kept] for each in encoders], starts)
+        encoders = [each[:, kept] for each in encoders]
+        r2[:, : len(kept)] = _held_out_r2(gram, tests, encoders, starts)
 
     n_found = len(signatures)
     signatures += [_DEPTH] * (real.sum() - n_found) + [_NOISE] * (n_dims - real.sum())
@@ -71,9 +72,11 @@ def fit_autoencoder(
     return Autoencoder(encoder, cells.genes, int(real.sum()), signatures, shares, *r2)
 
 
-def _held_out_r2(tests: Array, encoders: Sequence[Floats], components: Sequence[Floats]) -> Floats:
+def _held_out_r2(
+    gram: Floats, tests: Array, encoders: Sequence[Floats], components: Sequence[Floats]
+) -> Floats:
     """2 × dimensions: of the encoder and of as many components, each trained without a fold."""
-    gram, n_dims = tests.sum(axis=0), encoders[0].shape[1]
+    n_dims = encoders[0].shape[1]
     gains = np.zeros((2, n_dims))
     for test, encoder, start in zip(tests, encoders, components, strict=True):
         train = gram - test

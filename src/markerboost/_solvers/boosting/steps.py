@@ -79,7 +79,6 @@ class _Record(NamedTuple):
     refitted: Floats
 
 
-_NO_PICK = np.array([-1])
 _NO_MANDATORY = _Mandatory(NO_GENES, np.empty((0, 0)), np.empty(0), np.empty(0))
 
 
@@ -127,7 +126,7 @@ def take_steps(
     if n_fixed:
         columns = members.searchsorted(mandatory.places)
         after[:, columns] = before[:, columns] = refitted
-    places = np.concatenate([among, _NO_PICK])
+    places = np.append(among, -1)  # so that -1, no pick, stays -1
     return Steps(places[picks], scores, places[runners_up], among[members], after, before)
 
 

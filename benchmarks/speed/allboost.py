@@ -27,7 +27,7 @@ def fastest_peer(adata, budget=2.0):
 
 
 def real_rows(inputs):
-    """The best file by the ratio, the median one and the worst."""
+    """The median file by the ratio, and the worst."""
     races = []
     for name in inputs.names:
         adata = log_normalised(inputs.read(name))
@@ -37,7 +37,6 @@ def real_rows(inputs):
     races.sort()
     if races:
         for rank, (_, name, *times) in {
-            "best": races[-1],
             "median": races[len(races) // 2],
             "worst": races[0],
         }.items():
